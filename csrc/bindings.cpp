@@ -68,6 +68,11 @@ bool python_is_exiting() {
 #endif
 }
 
+struct AtScopeEnd {
+  std::function<void()> call;
+  ~AtScopeEnd() { call(); }
+};
+
 // Runs an entry point without the GIL, keeping what it allocates alive until it returns.
 template <class Entry, class... Args>
 void run(Entry entry, const ContextArg& arg, const Args&... args) {
@@ -84,7 +89,10 @@ void run(Entry entry, const ContextArg& arg, const Args&... args) {
   };
   const auto report = [&](double share) {
     wait_out_exit();
+    // The exit may also begin while this thread waits for the GIL, here or within the callback.
+    const AtScopeEnd while_locking{wait_out_exit};
     const py::gil_scoped_acquire locked;
+    const AtScopeEnd while_locked{wait_out_exit};
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     if (!std::get<4>(arg).is_none()) std::get<4>(arg)(share);
   };
@@ -97,15 +105,16 @@ void run(Entry entry, const ContextArg& arg, const Args&... args) {
 template <auto CdfForward, auto CdfBackward, auto MedianDistance, auto KernelSums, auto Smmd>
 void define_backend(py::module_ module) {
   module.def("cdf_forward", [](const ContextArg& context, const CdfArg& problem, Address values,
-                               Address total, Address weight, bool mean) {
+                               Address total, Address weight, bool mean, Address factors) {
     run(CdfForward, context, to_problem(problem),
-        CdfOutputs{pointer(values), pointer(total), pointer(weight), mean});
+        CdfOutputs{pointer(values), pointer(total), pointer(weight), mean, pointer(factors)});
   });
   module.def("cdf_backward", [](const ContextArg& context, const CdfArg& problem,
-                                MatrixArg upstream, Address weight, Address probs,
+                                MatrixArg upstream, Address weight, Address probs, Address factors,
                                 const std::vector<MatrixArg>& params, Address anchors) {
     CdfGradients gradients{
-        to_matrix(upstream), pointer(weight), pointer(probs), {}, pointer(anchors)};
+        to_matrix(upstream), pointer(weight), pointer(probs), pointer(factors), {},
+        pointer(anchors)};
     fill_matrices(params, gradients.params);
     run(CdfBackward, context, to_problem(problem), gradients);
   });
@@ -132,6 +141,14 @@ void define_backend(py::module_ module) {
 }
 
 void define_cpu_only(py::module_ module) {
+  module.def("cdf_nll_with_gradient",
+             [](const ContextArg& context, const CdfArg& problem, Address total, Address weight,
+                bool mean, const std::vector<MatrixArg>& params) {
+               CdfGradients gradients{};
+               fill_matrices(params, gradients.params);
+               run(cpu::cdf_nll_with_gradient, context, to_problem(problem),
+                   CdfOutputs{nullptr, pointer(total), pointer(weight), mean, nullptr}, gradients);
+             });
   module.def("tempered_moments",
              [](const ContextArg& context, bool is_double, bool from_logits, int64_t rows,
                 int64_t classes, double inverse_temperature, Address scores, Address labels,
@@ -141,6 +158,19 @@ void define_cpu_only(py::module_ module) {
                                    pointer<int64_t>(labels), pointer<double>(weights),
                                    inverse_temperature, pointer<TemperedMoments>(moments)});
              });
+  module.def("row_peaks",
+             [](const ContextArg& context, bool is_double, int64_t rows, int64_t classes,
+                Address scores, Address peaks, Address places, Address sums) {
+               run(cpu::row_peaks, context,
+                   PeakProblem{is_double, rows, classes, pointer(scores), pointer<double>(peaks),
+                               pointer<int64_t>(places), pointer<double>(sums)});
+             });
+  module.def("tally", [](const ContextArg& context, int64_t rows, int64_t bins, Address forecasts,
+                         Address outcomes, Address edges, Address totals) {
+    run(cpu::tally, context,
+        TallyProblem{rows, bins, pointer<double>(forecasts), pointer<uint8_t>(outcomes),
+                     pointer<double>(edges), pointer<double>(totals)});
+  });
   module.def("agreement", [](const ContextArg& context, bool is_double, int64_t count, int64_t dim,
                              int64_t draws, Address points, Address labels, int kernel,
                              double bandwidth, Address sums) {

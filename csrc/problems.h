@@ -36,12 +36,14 @@ struct CdfOutputs {
   void* total;   // [1] or null: the sum of the rows' losses, times *weight
   void* weight;  // [1], with total: 1 / rows counted for a mean, otherwise 1
   bool mean;
+  void* factors;  // null, or as `values` for kProbs on the CPU: what shortens the backward pass
 };
 
 struct CdfGradients {
   Matrix upstream;     // [rows, classes]; for a loss [rows, 1], with stride 0 if it was reduced
   const void* weight;  // [1] or null, as the forward pass wrote it
-  const void* probs;   // null, or the result of kProbs; then `params` are contiguous and not raw
+  // Null, or what a forward pass with `factors` wrote; then `params` are contiguous and not raw.
+  const void *probs, *factors;
   Matrix params[kMaxParams];
   void* anchors;  // [rows] or null
 };
@@ -108,6 +110,24 @@ struct TemperedProblem {
   const double* weights;  // [rows]
   double inverse_temperature;
   TemperedMoments* moments;
+};
+
+struct PeakProblem {
+  bool is_double;
+  int64_t rows, classes;
+  const void* scores;  // [rows, classes]
+  double* peaks;       // [rows]: the largest score, or NaN if the row holds one
+  int64_t* places;     // [rows]: the first column with the peak
+  double* sums;        // [rows] or null: the sum of exp(score - peak)
+};
+
+// Bins are (edge, next edge], and the outer two reach as far as they have to.
+struct TallyProblem {
+  int64_t rows, bins;
+  const double* forecasts;  // [rows], finite and not far outside [0, 1]
+  const uint8_t* outcomes;  // [rows], 0 or 1
+  const double* edges;  // [bins][3]: the most that counts as each lower edge, and two aliases of it
+  double* totals;       // [bins][2 outcomes][count, sum of forecasts]
 };
 
 // Rows are in order of their bins. For features j < k, each result is [j][k][j above][k above].

@@ -1,4 +1,5 @@
 // Shares the rows of a CDF problem among threads.
+#include <numeric>
 #include <vector>
 
 #include "backend.h"
@@ -71,7 +72,32 @@ void backward(const Context& context, const CdfProblem& problem, const CdfGradie
                     [&](int64_t, const CdfWork& work) { kernel(problem, gradients, work); });
 }
 
+template <class T>
+void nll_with_gradient(const Context& context, const CdfProblem& problem, const CdfOutputs& outputs,
+                       CdfGradients gradients) {
+  const int64_t ignored =
+      std::count(problem.labels, problem.labels + problem.rows, problem.ignore_index);
+  const double weight = outputs.mean ? 1.0 / double(problem.rows - ignored) : 1.0;
+  *static_cast<T*>(outputs.weight) = T(weight);
+  T one = 1;
+  gradients.upstream = {&one, 0};
+  gradients.weight = outputs.weight;
+  const auto kernel = active_kernels<T>().cdf_nll_with_gradient;
+  const Shares shares(context, problem);
+  std::vector<double> sums(shares.count);
+  for_each_share<T>(problem, shares, [&](int64_t share, const CdfWork& work) {
+    sums[share] = kernel(problem, gradients, work);
+  });
+  *static_cast<T*>(outputs.total) = T(std::accumulate(sums.begin(), sums.end(), 0.0) * weight);
+}
+
 }  // namespace
+
+void cdf_nll_with_gradient(const Context& context, const CdfProblem& problem,
+                           const CdfOutputs& outputs, const CdfGradients& gradients) {
+  (problem.is_double ? nll_with_gradient<double> : nll_with_gradient<float>)(context, problem,
+                                                                             outputs, gradients);
+}
 
 void cdf_forward(const Context& context, const CdfProblem& problem, const CdfOutputs& outputs) {
   (problem.is_double ? forward<double> : forward<float>)(context, problem, outputs);

@@ -7,6 +7,7 @@
 #include "cpu/line.h"
 #include "cpu/median.h"
 #include "cpu/packed_points.h"
+#include "cpu/product_sum.h"
 
 namespace fastcal::cpu {
 namespace {
@@ -19,30 +20,13 @@ struct OneSum {
   const double* bandwidth;  // null for the median
   PerPoint wanted;
   double* per_point;  // [count, dim]
+  const int64_t* labels;
 };
 
 template <class T>
 PairTotals no_answer(const OneSum<T>& sum) {
   if (sum.per_point) std::fill_n(sum.per_point, sum.count * sum.dim, kNan);
   return {kNan, kNan};
-}
-
-// A tile adds to the points of both its blocks, so tiles run in rounds within which no block
-// appears twice: no locks, no copy per thread, and a fixed order.
-template <class Body>
-void for_each_tile(const PairPlan& plan, Body body) {
-  std::vector<Tile> tiles;
-  for (int64_t round = 0; round < plan.blocks; ++round) {
-    tiles.clear();
-    for (int64_t first = 0; first < plan.blocks; ++first) {
-      const int64_t second = (round + plan.blocks - first) % plan.blocks;
-      if (first <= second) tiles.push_back({first, second});
-    }
-    // Diagonal tiles are half the work, so they go last and even out the threads.
-    std::partition(tiles.begin(), tiles.end(), [](Tile t) { return t.first != t.second; });
-    parallel_tasks(tiles.size(), plan.threads,
-                   [&](int64_t task, int worker) { body(tiles[task], worker); });
-  }
 }
 
 template <class T>
@@ -53,6 +37,12 @@ PairTotals sum_pairs(const OneSum<T>& sum, int threads, Progress& progress) {
       sum.bandwidth ? *sum.bandwidth
                     : median_of_distances(sum.points, count, dim, distance, threads, progress);
   if (!is_bandwidth(bandwidth)) return no_answer(sum);
+  if constexpr (sizeof(T) == 4) {
+    const LabelledSum labelled{sum.points, sum.labels, count, dim, bandwidth, sum.per_point};
+    if (sum.labels && sum.kernel == Kernel::kRbf && suits_products(labelled)) {
+      return {sum_by_products(labelled, threads, progress), 0};
+    }
+  }
   const auto kernel = PairKernel<T>::make(sum.kernel, bandwidth, sum.wanted);
   const PairPlan plan(count, dim, threads);
   const PackedPoints<T> points(sum.points, count, dim, kernel.scale, plan, distance);
@@ -64,7 +54,7 @@ PairTotals sum_pairs(const OneSum<T>& sum, int threads, Progress& progress) {
   const auto pair_sum = active_kernels<T>().pair_sum;
 
   std::vector<PairTotals> by_block(plan.blocks);
-  for_each_tile(plan, [&](Tile tile, int worker) {
+  for_each_tile_in_rounds(plan, [&](Tile tile, int worker) {
     pair_sum(work, tile, &scratch[sum.per_point ? worker * dim * plan.block : 0],
              by_block[tile.first]);
     progress.advance(plan.pairs_in(tile));
@@ -118,7 +108,8 @@ PairTotals sum_line(const OneSum<T>& sum, int threads, Progress& progress) {
 }
 
 template <class T>
-void solve(const Context& context, const KernelSumProblem& problem, PerPoint wanted) {
+void solve(const Context& context, const KernelSumProblem& problem, PerPoint wanted,
+           const int64_t* labels) {
   const int64_t count = problem.points.count, dim = problem.points.dim;
   const int passes = problem.bandwidths || dim == 1 ? 1 : 2;
   Progress progress(context, double(problem.points.batch) * passes * steps_for(problem.points));
@@ -131,15 +122,17 @@ void solve(const Context& context, const KernelSumProblem& problem, PerPoint wan
                         problem.kernel,
                         problem.bandwidths ? problem.bandwidths + index : nullptr,
                         wanted,
-                        problem.smoothed ? problem.smoothed + start : nullptr};
+                        problem.smoothed ? problem.smoothed + start : nullptr,
+                        labels};
     problem.totals[index] = (dim == 1 ? sum_line<T> : sum_pairs<T>)(sum, threads, progress);
   });
 }
 
 }  // namespace
 
-void sum_batch(const Context& context, const KernelSumProblem& problem, PerPoint wanted) {
-  (problem.points.is_double ? solve<double> : solve<float>)(context, problem, wanted);
+void sum_batch(const Context& context, const KernelSumProblem& problem, PerPoint wanted,
+               const int64_t* labels) {
+  (problem.points.is_double ? solve<double> : solve<float>)(context, problem, wanted, labels);
 }
 
 void kernel_sums(const Context& context, const KernelSumProblem& problem) {

@@ -31,6 +31,13 @@ struct LossSum {
 
 constexpr int64_t kPanelRows = 8;
 constexpr int64_t kMaxBlock = 256;
+constexpr int64_t kProductRows = 4;
+
+struct BlockSizes {
+  int64_t step, largest;
+};
+constexpr BlockSizes kPanelBlocks{2 * kWidestVector, kMaxBlock};
+constexpr BlockSizes kProductBlocks{3 * kWidestVector, 192};
 
 // Points in blocks of `block` (a multiple of 2 kWidestVector), stored both ways round.
 template <class T>
@@ -56,6 +63,19 @@ struct PairSumWork {
   PointBlocks<T> points, residuals;
   PairKernel<T> kernel;
   double* descent;  // [blocks][dim][block] or null: minus the gradient is added here
+};
+
+// See cpu/product_sum.cpp. Points are padded to whole strips, and axes to whole kProductRows.
+struct ProductSumWork {
+  const float* tails;                  // [strips][axes][strip]
+  const float *hits, *misses, *norms;  // [count]; the last are the tails' squared norms
+  const int32_t* labels;
+  int64_t count, dim, axes, block;
+  float decay;
+  float product_limit;  // a pair whose tails have a larger product goes by differences
+  const float* points;  // [rows][dim], for those
+  double* descent;      // as the tails, or null; it lacks each point times its sum of pulls
+  double* pull_sums;    // [count]
 };
 
 template <class T>
@@ -89,6 +109,7 @@ template <class T>
 struct Kernels {
   LossSum (*cdf_forward)(const CdfProblem&, const CdfOutputs&, const CdfWork&);
   void (*cdf_backward)(const CdfProblem&, const CdfGradients&, const CdfWork&);
+  double (*cdf_nll_with_gradient)(const CdfProblem&, const CdfGradients&, const CdfWork&);
   // squares[s] for the points pairs[2s] and pairs[2s + 1]; count is a multiple of kWidestVector.
   void (*sample_squares)(const PointBlocks<T>&, const int64_t* pairs, int64_t count, T* squares);
   // Adds to `counts`, writes the squares strictly inside the bracket and returns their number.
@@ -98,6 +119,7 @@ struct Kernels {
   // The same for each draw of labels.
   void (*add_agreement)(const AgreementWork<T>&, Tile, double* sums);
   TemperedMoments (*temper)(const TemperedProblem&, int64_t begin, int64_t end);
+  void (*find_peaks)(const PeakProblem&, int64_t begin, int64_t end);
 };
 
 struct KernelTable {
@@ -107,6 +129,10 @@ struct KernelTable {
                      GaussianSource, double* coefficients);
   // For the points from `begin`, a multiple of kLineGroup, which no earlier source reaches.
   void (*add_gaussians)(const GaussianWork&, int64_t first_source, int64_t begin, int64_t end);
+  // The tile's sum over ordered pairs. `scratch` is [2][block][strip + block], then [axes][strip]
+  // of 0.
+  double (*product_sum)(const ProductSumWork&, Tile, float* scratch);
+  int64_t strip;
 };
 
 namespace baseline {

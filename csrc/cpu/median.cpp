@@ -41,7 +41,7 @@ int64_t count_equal_pairs(const T* points, int64_t count, int64_t dim) {
 }
 
 template <class T>
-Bracket<T> sample_bracket(const PointBlocks<T>& points, int64_t rank) {
+Bracket<T> sample_bracket(const PointBlocks<T>& points, int64_t rank, int threads) {
   const double all = double(pairs_among(points.count));
   // This size balances the cost of the sample against that of the pairs inside its bracket.
   const int64_t size =
@@ -55,7 +55,11 @@ Bracket<T> sample_bracket(const PointBlocks<T>& points, int64_t rank) {
   }
   const Buffer<T> buffer(size);
   T* squares = buffer.data();
-  active_kernels<T>().sample_squares(points, pairs.data(), size, squares);
+  RowRuns(size / kWidestVector, kWidestVector * points.dim)
+      .for_each(threads, [&](int64_t, int64_t begin, int64_t end) {
+        const int64_t first = begin * kWidestVector, count = (end - begin) * kWidestVector;
+        active_kernels<T>().sample_squares(points, &pairs[2 * first], count, squares + first);
+      });
 
   const double share = (rank + 0.5) / all;
   const double margin = FASTCAL_BRACKET_SIGMAS * (std::sqrt(size * share * (1 - share)) + 1);
@@ -144,7 +148,7 @@ T select_kept(const std::vector<Tally<T>>& tallies, const Binning<T>& binning, i
 template <class T>
 T select_square(const PointBlocks<T>& points, const PairPlan& plan, int64_t rank,
                 Progress& progress) {
-  for (Bracket<T> bracket = sample_bracket(points, rank);;) {
+  for (Bracket<T> bracket = sample_bracket(points, rank, plan.threads);;) {
     const std::vector<Tally<T>> tallies = scan_pairs(points, plan, bracket, progress);
     const auto total = [&](auto read) {
       int64_t sum = 0;

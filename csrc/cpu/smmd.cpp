@@ -1,8 +1,10 @@
 // The SMMD loss and its gradient: reads the rows, sums their kernels and writes the result back.
+#include <atomic>
 #include <vector>
 
 #include "cpu/buffer.h"
 #include "cpu/kernel_sums.h"
+#include "cpu/threads.h"
 #include "math/levels.h"
 
 namespace fastcal::cpu {
@@ -18,21 +20,29 @@ void solve(const Context& context, const SmmdProblem& problem, LevelShape shape)
     if (problem.labels[row] != problem.ignore_index) rows.push_back(row);
   }
   const int64_t count = rows.size(), size = count * shape.width();
-  const Buffer<Point> points(size), residuals(size);
-  bool valid = true;
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t label = problem.labels[rows[i]];
-    valid &= is_class(label, problem.classes);
-    for (int64_t index = 0; index < shape.width(); ++index) {
-      const auto [point, target] =
-          Rows::read(problem, probs + rows[i] * problem.classes, label, index);
-      valid &= is_finite(point);
-      points[shape.place(i, index, count)] = point;
-      residuals[shape.place(i, index, count)] = target - point;
-    }
-  }
+  const RowRuns runs(count, problem.classes);
 
-  std::vector<double> bandwidths, descent(problem.gradient ? size : 0);
+  const Buffer<Point> points(size), residuals(size);
+  std::vector<int64_t> labels(count);
+  std::atomic<bool> valid{true};
+  runs.for_each(context.threads, [&, shape](int64_t, int64_t begin, int64_t end) {
+    int faults = 0;
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t label = labels[i] = problem.labels[rows[i]];
+      faults |= !is_class(label, problem.classes);
+      for (int64_t index = 0; index < shape.width(); ++index) {
+        const auto [point, target] =
+            Rows::read(problem, probs + rows[i] * problem.classes, label, index);
+        faults |= !is_finite(point);
+        points[shape.place(i, index, count)] = point;
+        residuals[shape.place(i, index, count)] = target - point;
+      }
+    }
+    if (faults) valid = false;
+  });
+
+  const Buffer<double> descent(problem.gradient ? size : 0);
+  std::vector<double> bandwidths;
   if (problem.bandwidth) bandwidths.assign(shape.batch, *problem.bandwidth / shape.stretch);
   std::vector<PairTotals> totals(shape.batch);
   if (valid) {
@@ -42,7 +52,10 @@ void solve(const Context& context, const SmmdProblem& problem, LevelShape shape)
                                 problem.bandwidth ? bandwidths.data() : nullptr,
                                 totals.data(),
                                 problem.gradient ? descent.data() : nullptr};
-    sum_batch(context, sums, problem.gradient ? PerPoint::kDescent : PerPoint::kNothing);
+    sum_batch(context, sums, problem.gradient ? PerPoint::kDescent : PerPoint::kNothing,
+              labels.data());
+  } else if (problem.gradient) {
+    std::fill_n(descent.data(), size, kNan);
   }
   double sum = 0;
   for (const PairTotals& total : totals) sum += total.terms;
@@ -52,13 +65,15 @@ void solve(const Context& context, const SmmdProblem& problem, LevelShape shape)
 
   T* gradient = static_cast<T*>(problem.gradient);
   if (count < problem.rows) std::fill_n(gradient, problem.rows * problem.classes, T(0));
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t start = rows[i] * problem.classes;
-    for (int64_t index = 0; index < shape.width(); ++index) {
-      const double slope = -2 * weight * descent[shape.place(i, index, count)];
-      Rows::store_gradient(problem, probs + start, index, slope, gradient + start);
+  runs.for_each(context.threads, [&, shape](int64_t, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t start = rows[i] * problem.classes;
+      for (int64_t index = 0; index < shape.width(); ++index) {
+        const double slope = -2 * weight * descent[shape.place(i, index, count)];
+        Rows::store_gradient(problem, probs + start, index, slope, gradient + start);
+      }
     }
-  }
+  });
 }
 
 }  // namespace

@@ -10,6 +10,8 @@
 #include <omp.h>
 #endif
 
+#include "cpu/buffer.h"
+
 namespace fastcal::cpu {
 
 // As many of the `available` threads as get at least `grain` work each.
@@ -39,5 +41,22 @@ void parallel_tasks(int64_t tasks, [[maybe_unused]] int threads, Body body) {
 #endif
   for (int64_t task = 0; task < tasks; ++task) body(task, 0);
 }
+
+// Rows in runs that are each worth a task, and that do not depend on the number of threads.
+struct RowRuns {
+  static constexpr int64_t kValuesPerRun = 1 << 16;
+  int64_t rows, step, count;
+
+  RowRuns(int64_t rows, int64_t width)
+      : rows(rows), step(ceil_div(kValuesPerRun, width)), count(ceil_div(rows, step)) {}
+
+  // Calls body(run, first row, end row).
+  template <class Body>
+  void for_each(int threads, Body body) const {
+    parallel_tasks(count, threads, [&](int64_t run, int) {
+      body(run, run * step, std::min((run + 1) * step, rows));
+    });
+  }
+};
 
 }  // namespace fastcal::cpu

@@ -16,6 +16,9 @@ struct AnyFamily {
   static constexpr int kParams = kMaxParams;
 };
 
+template <class Family>
+constexpr int kPresentParams = std::is_same_v<Family, AnyFamily> ? 1 : Family::kParams;
+
 template <class Family, class T>
 FASTCAL_DEVICE CdfTerm<T, kMaxParams> padded_term(const T (&given)[kMaxParams], bool raw, T t0) {
   T own[Family::kParams];

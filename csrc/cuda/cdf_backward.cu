@@ -14,30 +14,24 @@ struct BackwardArgs {
 template <class T, class Row, class Place, class Entries, class Weight>
 FASTCAL_DEVICE void write_gradients(const CdfGradients& gradients, const Row& row, Place slots,
                                     const Entries& entries, Weight weight) {
-  FASTCAL_UNROLL
-  for (int k = 0; k < Row::kParams; ++k) {
-    if (!gradients.params[k].data) continue;
-    slots.template write<T>(gradients.params[k], row.index, [&](int slot) {
-      return weighted_slope(weight(slot), entries[slot].slope[k]);
-    });
-  }
+  slots.template write<T, Row::kParams>(gradients.params, row.index, [&](int k, int slot) {
+    return weighted_slope(weight(slot), entries[slot].slope[k]);
+  });
 }
 
 template <class T, bool Logs, class Row>
 FASTCAL_DEVICE void backward_from_classes(const CdfGradients& gradients, Row& row) {
   T sum = 0;
   row.for_each([&](auto slots, const auto& entries) {
-    const auto upstream = slots.template read<T>(gradients.upstream, row.index);
     FASTCAL_UNROLL
     for (int slot = 0; slot < slots.kWidth; ++slot) {
-      sum += Logs ? upstream.at[slot] : upstream.at[slot] * entries[slot].prob;
+      sum += Logs ? entries[slot].upstream : entries[slot].upstream * entries[slot].prob;
     }
   });
   sum = reduce_group(sum, row.group, Sum{});
   row.for_each([&](auto slots, const auto& entries) {
-    const auto upstream = slots.template read<T>(gradients.upstream, row.index);  // from cache
     write_gradients<T>(gradients, row, slots, entries, [&](int slot) {
-      const T given = upstream.at[slot], prob = entries[slot].prob;
+      const T given = entries[slot].upstream, prob = entries[slot].prob;
       return Logs ? given - prob * sum : prob * (given - sum);
     });
   });
@@ -76,7 +70,7 @@ FASTCAL_DEVICE void backward_from_loss(const CdfProblem& problem, const CdfGradi
       static_cast<T*>(gradients.anchors)[row.index] = multiple;
     multiple *= top;
   } else {
-    chosen = problem.labels[row.index];
+    chosen = row.label;
     ignored = chosen == problem.ignore_index;
     if (!is_class(chosen, problem.classes)) multiple = T(kNan);
   }
@@ -88,10 +82,12 @@ FASTCAL_DEVICE void backward_from_loss(const CdfProblem& problem, const CdfGradi
 }
 
 template <class Family, class T, Readout Kind>
-__global__ void __launch_bounds__(kBlock, (kResidentBlocks<Family, T, 2>))
+__global__ void __launch_bounds__(kBlock, (kResidentBlocks<Family, T, 3>))
     backward_kernel(const BackwardArgs args) {
-  for_each_row<Family, T>(args.problem, args.layout, [&](auto& row) {
-    if constexpr (Kind == Readout::kNll || Kind == Readout::kPenalty) {
+  constexpr bool kIsLoss = Kind == Readout::kNll || Kind == Readout::kPenalty;
+  const Matrix by_class = kIsLoss ? Matrix{} : args.gradients.upstream;
+  for_each_row<Family, T>(args.problem, by_class, args.layout, [&](auto& row) {
+    if constexpr (kIsLoss) {
       backward_from_loss<T, Kind>(args.problem, args.gradients, row);
     } else {
       backward_from_classes<T, Kind == Readout::kLogProbs>(args.gradients, row);

@@ -5,13 +5,15 @@ namespace fastcal::cuda {
 namespace {
 
 constexpr int64_t kMaxLossBlocks = 4096;
+// One block takes this many blocks' rows in less time than a second launch would add them up.
+constexpr int64_t kMaxTurnsAlone = 4;
 
 struct ForwardArgs {
   CdfProblem problem;
   CdfOutputs outputs;
   RowLayout layout;
   int64_t blocks;
-  double* partials;  // [2][blocks]: the sum of losses and the rows counted; null without a total
+  double* partials;  // [2][blocks]: the sum of losses and the rows counted; null for one block
 };
 
 // Each row's loss is recorded by exactly one thread.
@@ -31,7 +33,7 @@ struct LossRecorder {
 template <class T, class Row>
 FASTCAL_DEVICE void record_nll(const CdfProblem& problem, Row& row, LossRecorder<T>& losses) {
   if (!row.active) return;
-  const int64_t label = problem.labels[row.index];
+  const int64_t label = row.label;
   const bool ignored = label == problem.ignore_index;
   if (ignored || !is_class(label, problem.classes)) {
     if (row.lane == 0) losses.record(row.index, ignored ? T(0) : T(kNan), !ignored);
@@ -52,12 +54,19 @@ FASTCAL_DEVICE void record_nll(const CdfProblem& problem, Row& row, LossRecorder
   if (found) losses.record(row.index, T(0) - log_probability(prob, mantissa, exponent, row.sum));
 }
 
+template <class T>
+FASTCAL_DEVICE void store_total(const CdfOutputs& outputs, double sum, double count) {
+  const double weight = outputs.mean ? 1 / count : 1;
+  *static_cast<T*>(outputs.total) = T(sum * weight);
+  *static_cast<T*>(outputs.weight) = T(weight);
+}
+
 template <class Family, class T, Readout Kind>
 __global__ void __launch_bounds__(kBlock, (kResidentBlocks<Family, T, 3>))
     forward_kernel(const ForwardArgs args) {
   const CdfProblem& problem = args.problem;
   LossRecorder<T> losses{static_cast<T*>(args.outputs.values)};
-  for_each_row<Family, T>(problem, args.layout, [&](auto& row) {
+  for_each_row<Family, T>(problem, Matrix{}, args.layout, [&](auto& row) {
     if constexpr (Kind == Readout::kNll) {
       record_nll(problem, row, losses);
     } else if constexpr (Kind == Readout::kPenalty) {
@@ -66,24 +75,24 @@ __global__ void __launch_bounds__(kBlock, (kResidentBlocks<Family, T, 3>))
         losses.record(row.index, magnitude(top - anchor_of<T>(problem, row.index)));
       }
     } else {
+      const Matrix result{args.outputs.values, problem.classes};
       row.for_each([&](auto slots, const auto& entries) {
-        slots.template write<T>({args.outputs.values, problem.classes}, row.index, [&](int slot) {
+        slots.template write<T, 1>(&result, row.index, [&](int, int slot) {
           const auto& entry = entries[slot];
-          return Kind == Readout::kProbs
-                     ? entry.prob
-                     : log_probability(entry.prob, entry.mantissa, entry.exponent, row.sum);
+          if (Kind == Readout::kProbs || !slots.filled(slot)) return entry.prob;
+          return log_probability(entry.prob, entry.mantissa, entry.exponent, row.sum);
         });
       });
     }
   });
   if constexpr (Kind == Readout::kNll || Kind == Readout::kPenalty) {
-    if (!args.partials) return;
+    if (!args.outputs.total) return;
     const double sum = reduce_group(losses.sum, kBlock, Sum{});
     const double count = reduce_group(double(losses.count), kBlock, Sum{});
-    if (threadIdx.x == 0) {
-      args.partials[blockIdx.x] = sum;
-      args.partials[args.blocks + blockIdx.x] = count;
-    }
+    if (threadIdx.x != 0) return;
+    if (!args.partials) return store_total<T>(args.outputs, sum, count);
+    args.partials[blockIdx.x] = sum;
+    args.partials[args.blocks + blockIdx.x] = count;
   }
 }
 
@@ -91,10 +100,7 @@ template <class T>
 __global__ void __launch_bounds__(kBlock) total_kernel(const ForwardArgs args) {
   const double sum = sum_array(args.partials, args.blocks);
   const double count = sum_array(args.partials + args.blocks, args.blocks);
-  if (threadIdx.x != 0) return;
-  const double weight = args.outputs.mean ? 1 / count : 1;
-  *static_cast<T*>(args.outputs.total) = T(sum * weight);
-  *static_cast<T*>(args.outputs.weight) = T(weight);
+  if (threadIdx.x == 0) store_total<T>(args.outputs, sum, count);
 }
 
 }  // namespace
@@ -106,14 +112,15 @@ void cdf_forward(const Context& context, const CdfProblem& problem, const CdfOut
   ForwardArgs args{problem, outputs, layout_for(problem, matrices), 0, nullptr};
   args.blocks = row_blocks(problem, args.layout);
   if (outputs.total) {
-    args.blocks = std::min(args.blocks, kMaxLossBlocks);
-    args.partials = launcher.allocate<double>(2 * args.blocks);
+    const bool alone = problem.rows <= kMaxTurnsAlone * args.layout.rows_per_block();
+    args.blocks = alone ? 1 : std::min(args.blocks, kMaxLossBlocks);
+    if (!alone) args.partials = launcher.allocate<double>(2 * args.blocks);
   }
   visit_problem(problem, [&](auto family, auto zero, auto readout) {
     using T = decltype(zero);
     launcher.launch(forward_kernel<decltype(family), T, decltype(readout)::value>, args.blocks,
                     args);
-    if (outputs.total) launcher.launch(total_kernel<T>, 1, args);
+    if (args.partials) launcher.launch(total_kernel<T>, 1, args);
   });
 }
 

@@ -16,8 +16,10 @@ inline bool is_loss(Readout readout) {
 // `matrices` are the [rows, classes] arrays that the kernel touches beside the parameters.
 inline RowLayout layout_for(const CdfProblem& problem, std::vector<Matrix> matrices) {
   if (problem.classes > 1 << 30) throw std::length_error("fastcal: at most 2^30 classes on CUDA");
-  RowLayout layout{1, problem.classes % kPerThread == 0};
-  while (layout.group < kBlock && layout.group * kPerThread < problem.classes) layout.group *= 2;
+  RowLayout layout{0, problem.classes % kPerThread == 0};
+  while (layout.group() < kBlock && layout.group() * kPerThread < problem.classes) {
+    ++layout.group_bits;
+  }
   matrices.insert(matrices.end(), problem.params, problem.params + kMaxParams);
   for (const Matrix& matrix : matrices) {
     layout.packed &=
@@ -27,7 +29,7 @@ inline RowLayout layout_for(const CdfProblem& problem, std::vector<Matrix> matri
 }
 
 inline int64_t row_blocks(const CdfProblem& problem, RowLayout layout, int64_t most = 1 << 20) {
-  return grid_for(ceil_div(problem.rows, kBlock / layout.group), most);
+  return grid_for(ceil_div(problem.rows, layout.rows_per_block()), most);
 }
 
 template <Readout Value>

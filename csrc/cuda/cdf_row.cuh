@@ -3,68 +3,16 @@
 #pragma once
 
 #include "cuda/any_family.cuh"
+#include "cuda/cdf_slots.cuh"
 
 namespace fastcal::cuda {
-
-constexpr int kPerThread = 4;
-
-struct RowLayout {
-  int group;    // threads per row
-  bool packed;  // every matrix allows 16-byte accesses, so a thread takes adjacent classes
-};
-
-// The classes that one thread holds at a time.
-template <int Width>
-struct Slots {
-  static constexpr int kWidth = Width;
-  int first, step;
-  int limit;  // the class count, or 0 if the thread has no row
-  bool packed;
-
-  FASTCAL_DEVICE int column(int slot) const { return first + slot * step; }
-  FASTCAL_DEVICE bool filled(int slot) const { return column(slot) < limit; }
-
-  template <class T>
-  FASTCAL_DEVICE Pack<T, Width> read(Matrix matrix, int64_t row) const {
-    const T* values = static_cast<const T*>(matrix.data);
-    Pack<T, Width> pack{};
-    if (packed) {
-      if (filled(0)) {
-        pack = *reinterpret_cast<const Pack<T, Width>*>(values + row * matrix.stride + first);
-      }
-      return pack;
-    }
-    FASTCAL_UNROLL
-    for (int slot = 0; slot < Width; ++slot) {
-      if (filled(slot)) pack.at[slot] = values[row * matrix.stride + column(slot)];
-    }
-    return pack;
-  }
-
-  // Writes value(slot) for each filled slot.
-  template <class T, class Value>
-  FASTCAL_DEVICE void write(Matrix matrix, int64_t row, Value value) const {
-    T* values = static_cast<T*>(matrix.data);
-    if (packed) {
-      Pack<T, Width> pack;
-      FASTCAL_UNROLL
-      for (int slot = 0; slot < Width; ++slot) pack.at[slot] = value(slot);
-      if (filled(0))
-        *reinterpret_cast<Pack<T, Width>*>(values + row * matrix.stride + first) = pack;
-      return;
-    }
-    FASTCAL_UNROLL
-    for (int slot = 0; slot < Width; ++slot) {
-      if (filled(slot)) values[row * matrix.stride + column(slot)] = value(slot);
-    }
-  }
-};
 
 // What is known of one class. A readout leaves some of it unused, and that is not computed.
 template <class T, int Params>
 struct Entry {
   T prob, mantissa, exponent;  // as log_probability takes them, with the row's `sum`
   T slope[Params];
+  T upstream;
 };
 
 // What both kinds of row tell a readout. Inactive threads still take part in reductions.
@@ -73,59 +21,61 @@ struct RowPlace {
   int64_t index;
   bool active;
   int group, lane;
+  int64_t label;  // if the problem has labels; read early, to arrive with the parameters
   T sum;
 };
 
-template <class Family, class T>
+// A row that is not `Resident` is read and evaluated again on each pass.
+template <class Family, class T, bool Resident>
 class DirectRow : public RowPlace<T> {
  public:
   static constexpr int kParams = Family::kParams;
 
-  FASTCAL_DEVICE DirectRow(const CdfProblem& problem, RowLayout layout, int64_t index)
-      : RowPlace<T>{index, index < problem.rows, layout.group,
-                    int(threadIdx.x) & (layout.group - 1), 0},
-        problem_(problem),
-        packed_(layout.packed),
-        resident_(problem.classes <= kPerThread * layout.group) {
+  FASTCAL_DEVICE DirectRow(const CdfProblem& problem, Matrix upstream, const RowPlace<T>& place,
+                           bool packed)
+      : RowPlace<T>(place), problem_(problem), upstream_(upstream), packed_(packed) {
     T sum = 0;
-    for (int start = 0; start < problem.classes; start += kPerThread * this->group) {
-      evaluate(slots_from(start));
+    for_each_run([&](Slots<kPerThread> slots) {
+      evaluate(slots);
       FASTCAL_UNROLL
       for (int slot = 0; slot < kPerThread; ++slot) sum += entries_[slot].prob;
-    }
+    });
     this->sum = reduce_group(sum, this->group, Sum{});
-    if (resident_) divide();
+    if constexpr (Resident) divide();
   }
 
   // Calls body(slots, entries) until the row is covered.
   template <class Body>
   FASTCAL_DEVICE void for_each(Body body) {
-    for (int start = 0; start < problem_.classes; start += kPerThread * this->group) {
-      const Slots<kPerThread> slots = slots_from(start);
-      if (!resident_) {
+    for_each_run([&](Slots<kPerThread> slots) {
+      if constexpr (!Resident) {
         evaluate(slots);
         divide();
       }
       body(slots, entries_);
-    }
+    });
   }
 
  private:
-  FASTCAL_DEVICE Slots<kPerThread> slots_from(int start) const {
-    return {start + this->lane * (packed_ ? kPerThread : 1), packed_ ? 1 : this->group,
-            this->active ? int(problem_.classes) : 0, packed_};
+  template <class Body>
+  FASTCAL_DEVICE void for_each_run(Body body) const {
+    const int classes = int(problem_.classes);
+    int start = 0;
+    do {
+      body({start + this->lane * (packed_ ? kPerThread : 1), packed_ ? 1 : this->group,
+            this->active ? classes : 0, packed_});
+    } while (!Resident && (start += kPerThread * kBlock) < classes);
   }
 
   FASTCAL_DEVICE void evaluate(Slots<kPerThread> slots) {
-    Pack<T, kPerThread> given[kParams] = {};
-    FASTCAL_UNROLL
-    for (int k = 0; k < kParams; ++k) {
-      if (problem_.params[k].data)
-        given[k] = slots.template read<T>(problem_.params[k], this->index);
-    }
+    const Matrix matrices[] = {problem_.params[0], problem_.params[1], problem_.params[2],
+                               upstream_};
+    Pack<T, kPerThread> given[kMaxParams + 1];
+    slots.template read<kPresentParams<Family>>(matrices, this->index, given);
     FASTCAL_UNROLL
     for (int slot = 0; slot < kPerThread; ++slot) {
       Entry<T, kParams>& entry = entries_[slot] = {};
+      entry.upstream = given[kMaxParams].at[slot];
       if (!slots.filled(slot)) continue;
       T param[kParams];
       FASTCAL_UNROLL
@@ -139,13 +89,20 @@ class DirectRow : public RowPlace<T> {
     }
   }
 
+  // A reciprocal and a correction round as a division does. That would call a slow routine for
+  // every empty slot and tiny CDF, and hold up the whole warp.
   FASTCAL_DEVICE void divide() {
+    const T inverse = 1 / this->sum;
     FASTCAL_UNROLL
-    for (int slot = 0; slot < kPerThread; ++slot) entries_[slot].prob /= this->sum;
+    for (int slot = 0; slot < kPerThread; ++slot) {
+      const T scaled = entries_[slot].prob, guess = scaled * inverse;
+      entries_[slot].prob = fma(fma(-guess, this->sum, scaled), inverse, guess);
+    }
   }
 
   const CdfProblem& problem_;
-  const bool packed_, resident_;
+  const Matrix upstream_;
+  const bool packed_;
   Entry<T, kParams> entries_[kPerThread];
 };
 
@@ -156,10 +113,12 @@ class CarefulRow : public RowPlace<T> {
  public:
   static constexpr int kParams = Family::kParams;
 
-  FASTCAL_DEVICE CarefulRow(const CdfProblem& problem, const RowPlace<T>& place, bool active)
-      : RowPlace<T>{place.index, active, place.group, place.lane, T(kHeadroom)},
+  FASTCAL_DEVICE CarefulRow(const CdfProblem& problem, Matrix upstream, const RowPlace<T>& place)
+      : RowPlace<T>(place),
         problem_(problem),
-        limit_(active ? int(problem.classes) : 0) {
+        upstream_(upstream),
+        limit_(place.active ? int(problem.classes) : 0) {
+    this->sum = T(kHeadroom);
     // An online softmax: the sum is rescaled whenever the maximum grows.
     double top = -Number<double>::kLargest, sum = 0;
     for (int column = this->lane; column < limit_; column += this->group) {
@@ -178,7 +137,8 @@ class CarefulRow : public RowPlace<T> {
     for (int column = this->lane; column < limit_; column += this->group) {
       const CdfTerm<double, kParams> wide = term(column);
       const double log_prob = (log_cdf(wide) - top_) - log_sum_;
-      Entry<T, kParams> entries[1] = {{T(exponential(log_prob)), 1, T(log_prob), {}}};
+      Entry<T, kParams> entries[1] = {
+          {T(exponential(log_prob)), 1, T(log_prob), {}, at(upstream_, column)}};
       FASTCAL_UNROLL
       for (int k = 0; k < kParams; ++k) entries[0].slope[k] = T(wide.slope[k]);
       body(Slots<1>{column, 1, limit_, false}, entries);
@@ -186,34 +146,52 @@ class CarefulRow : public RowPlace<T> {
   }
 
  private:
+  FASTCAL_DEVICE T at(Matrix matrix, int column) const {
+    return matrix.data ? static_cast<const T*>(matrix.data)[this->index * matrix.stride + column]
+                       : 0;
+  }
+
   FASTCAL_DEVICE CdfTerm<double, kParams> term(int column) const {
-    double param[kParams] = {};
+    double param[kParams];
     FASTCAL_UNROLL
-    for (int k = 0; k < kParams; ++k) {
-      const Matrix matrix = problem_.params[k];
-      if (!matrix.data) continue;
-      param[k] = static_cast<const T*>(matrix.data)[this->index * matrix.stride + column];
-    }
+    for (int k = 0; k < kParams; ++k) param[k] = at(problem_.params[k], column);
     return term_of<Family>(problem_, param, double{T(problem_.t0)});
   }
 
   const CdfProblem& problem_;
+  const Matrix upstream_;
   const int limit_;
   double top_, log_sum_;
 };
 
-// Calls readout(row) on every row of the problem, in a grid-stride loop.
+// Calls readout(row) on every row of the problem, in a grid-stride loop. `upstream` may be null.
 template <class Family, class T, class Body>
-FASTCAL_DEVICE void for_each_row(const CdfProblem& problem, RowLayout layout, Body readout) {
-  const int64_t per_block = kBlock / layout.group;
+FASTCAL_DEVICE void for_each_row(const CdfProblem& problem, Matrix upstream, RowLayout layout,
+                                 Body readout) {
+  const int group = layout.group();
+  const int64_t per_block = layout.rows_per_block();
   for (int64_t first = blockIdx.x * per_block; first < problem.rows;
        first += gridDim.x * per_block) {
-    DirectRow<Family, T> row(problem, layout, first + threadIdx.x / layout.group);
-    const bool needs_care = row.active && !is_direct(row.sum);
-    row.active &= !needs_care;
-    readout(row);
-    if (any_in_step(needs_care, layout.group)) {
-      CarefulRow<Family, T> careful(problem, row, needs_care);
+    const int64_t index = first + (threadIdx.x >> layout.group_bits);
+    const bool active = index < problem.rows;
+    RowPlace<T> place{index,
+                      active,
+                      group,
+                      int(threadIdx.x) & (group - 1),
+                      active && problem.labels ? problem.labels[index] : 0,
+                      0};
+    const auto try_directly = [&](auto row) {
+      row.active &= is_direct(row.sum);
+      readout(row);
+      place.active &= !row.active;
+    };
+    if (problem.classes <= kPerThread * kBlock) {
+      try_directly(DirectRow<Family, T, true>(problem, upstream, place, layout.packed));
+    } else {
+      try_directly(DirectRow<Family, T, false>(problem, upstream, place, layout.packed));
+    }
+    if (any_in_step(place.active, group)) {
+      CarefulRow<Family, T> careful(problem, upstream, place);
       readout(careful);
     }
   }

@@ -5,6 +5,12 @@
 #include "math/number.h"
 
 #define FASTCAL_DEVICE __device__ __forceinline__
+#ifdef __CUDACC__
+#define FASTCAL_PRAGMA(text) _Pragma(#text)
+#define FASTCAL_UNROLL_BY(count) FASTCAL_PRAGMA(unroll count)
+#else
+#define FASTCAL_UNROLL_BY(count)
+#endif
 
 namespace fastcal::cuda {
 
@@ -16,6 +22,15 @@ template <class T, int Count = 16 / sizeof(T)>
 struct alignas(16) Pack {
   T at[Count];
 };
+
+// An assignment would be merged with the stores of a neighbouring branch, 4 bytes at a time.
+template <class T, int Count>
+FASTCAL_DEVICE void store_wide(T* target, const Pack<T, Count>& pack) {
+  FASTCAL_UNROLL
+  for (int part = 0; part < int(sizeof pack / sizeof(uint4)); ++part) {
+    __stwb(reinterpret_cast<uint4*>(target) + part, reinterpret_cast<const uint4*>(&pack)[part]);
+  }
+}
 
 struct Sum {
   template <class T>
@@ -39,8 +54,9 @@ struct Min {
 // The whole warp must call it, and the whole block if a group is larger than a warp.
 template <class T, class Op>
 FASTCAL_DEVICE T reduce_group(T value, int group, Op op) {
-  for (int distance = at_most(group, kWarp) / 2; distance > 0; distance /= 2) {
-    value = op(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  FASTCAL_UNROLL
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    if (distance < group) value = op(value, __shfl_xor_sync(kWholeWarp, value, distance));
   }
   if (group <= kWarp) return value;
   __shared__ T by_warp[kBlock / kWarp];
@@ -48,6 +64,7 @@ FASTCAL_DEVICE T reduce_group(T value, int group, Op op) {
   __syncthreads();  // every warp has written
   const int first = (threadIdx.x & -group) / kWarp;
   value = by_warp[first];
+  FASTCAL_UNROLL_BY(1)
   for (int warp = 1; warp < group / kWarp; ++warp) value = op(value, by_warp[first + warp]);
   __syncthreads();  // every warp has read, before the next call writes
   return value;
@@ -56,6 +73,17 @@ FASTCAL_DEVICE T reduce_group(T value, int group, Op op) {
 // True for all threads that reduce_group ties together, if it is true for one of them.
 FASTCAL_DEVICE bool any_in_step(bool value, int group) {
   return group <= kWarp ? __any_sync(kWholeWarp, value) : __syncthreads_or(value);
+}
+
+// True in the last of `blocks` blocks to call it, which then sees what the others' atomics did.
+// No block waits. `arrivals` starts at 0 and may serve one launch after another.
+FASTCAL_DEVICE bool is_last_to_arrive(unsigned long long* arrivals, int64_t blocks) {
+  __threadfence();
+  __syncthreads();  // the whole block's atomics come before its arrival
+  const bool last =
+      __syncthreads_or(threadIdx.x == 0 && (atomicAdd(arrivals, 1ull) + 1) % blocks == 0);
+  __threadfence();
+  return last;
 }
 
 // Calls body(i) for each i below `count`, shared among all threads of a grid of kBlock each.
@@ -67,7 +95,9 @@ FASTCAL_DEVICE void for_each_index(int64_t count, Body body) {
   }
 }
 
-inline int64_t grid_for_indices(int64_t count) { return grid_for(ceil_div(count, kBlock), 4096); }
+inline int64_t grid_for_indices(int64_t count) {
+  return grid_for(ceil_div(count, kBlock), kFullGrid);
+}
 
 // The sum of `count` values, for every thread of a block of kBlock.
 FASTCAL_DEVICE double sum_array(const double* values, int64_t count) {

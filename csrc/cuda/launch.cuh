@@ -13,6 +13,8 @@
 namespace fastcal::cuda {
 
 constexpr int kBlock = 256;  // threads, unless a kernel says otherwise
+// Blocks that keep a large GPU busy. Fixed, so that the order of a sum is the same on any device.
+constexpr int64_t kFullGrid = 1024;
 
 inline int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 
@@ -35,6 +37,7 @@ class Launcher {
   }
   Launcher(const Launcher&) = delete;
 
+  // A call into Python, as dear as a launch: arrays of one type share an allocation.
   template <class T>
   T* allocate(int64_t count) const {
     return static_cast<T*>(context_.allocate(count * sizeof(T)));

@@ -1,31 +1,42 @@
 // The exact median distance, by a radix select that never leaves the device.
 //
-// Bit patterns order as non-negative numbers do. Each pass computes all distances again and counts
-// the next 11 bits of those that match the digits found so far: 3 passes in float32, 6 in float64.
+// Each pass computes all distances again and counts the next 11 bits of the keys that match the
+// digits found so far: 3 passes in float32, 6 in float64. A block that has a set to itself makes
+// all passes in one launch. Otherwise each is a launch, whose last block chooses the digit.
 #include "cuda/median.cuh"
+
+#include "cuda/distance_key.cuh"
 
 namespace fastcal::cuda {
 namespace {
 
-constexpr int kDigitBits = 11, kBins = 1 << kDigitBits;
-constexpr int64_t kMaxBlocks = 2048, kMaxSetsAtOnce = 512;
+constexpr int kDigitBits = 11, kBins = 1 << kDigitBits, kBinsPerThread = kBins / kBlock;
+// Up to here one block is done before a launch per pass would be.
+constexpr int64_t kMaxCountAlone = 128, kMaxDimAlone = 32;
 using Count = unsigned long long;
 
 template <class T>
-constexpr int kKeyBits = 8 * sizeof(T) - 1;
+constexpr int kKeyBits = 8 * sizeof(T);
 template <class T>
 constexpr int kPasses = (kKeyBits<T> + kDigitBits - 1) / kDigitBits;
 
-// The bits of a key that lie below the digits of the first `passes` passes.
+// The bits of a key that lie below the digit of this pass.
 template <class T>
-FASTCAL_DEVICE int bits_left(int passes) {
-  return at_least(kKeyBits<T> - passes * kDigitBits, 0);
+FASTCAL_DEVICE int bits_below(int pass) {
+  return at_least(kKeyBits<T> - (pass + 1) * kDigitBits, 0);
 }
 
 template <class T>
-struct Histograms {
-  Count bins[kPasses<T>][kBins];
-  Count not_finite;
+struct Selection {
+  BitsOf<T> prefix;  // the median's digits so far; 0 to the end if there is no median
+  Count rank;        // its place among the keys that have them
+};
+
+// What the blocks of one set share. It starts as zeros.
+template <class T>
+struct Tally {
+  Count bins[kBins], not_finite, arrivals;
+  Selection<T> selection;
 };
 
 template <class T>
@@ -34,144 +45,148 @@ struct MedianArgs {
   Distance distance;
   const int64_t* labels;
   int64_t ignore_index;
-  Histograms<T>* histograms;  // [batch]
+  Tally<T>* tallies;  // [batch], or null with one block per set
   int64_t blocks_per_set;
-  int pass;
+  int first_pass, end_pass;
   double* medians;
 };
 
-// The median's leading bits, from the histograms of the first `passes` passes; all 0 if there is
-// no median. Every block works them out for itself, which saves a launch per pass.
-template <class T>
-FASTCAL_DEVICE BitsOf<T> leading_bits(const Histograms<T>& histograms, int passes) {
-  constexpr int kRun = kBins / kBlock;
-  __shared__ Count by_warp[kBlock / kWarp], rank_in_bin;
-  __shared__ int chosen_bin;
-  BitsOf<T> key = 0;
-  for (int pass = 0; pass < passes; ++pass) {
-    const Count* run = histograms.bins[pass] + threadIdx.x * kRun;
-    Count own = 0;
-    for (int i = 0; i < kRun; ++i) own += run[i];
-    // An exclusive scan: a butterfly within the warp, then the warps before it.
-    Count before = 0, total = own;
-    for (int distance = 1; distance < kWarp; distance *= 2) {
-      const Count other = __shfl_xor_sync(kWholeWarp, total, distance);
-      if (threadIdx.x & distance) before += other;
-      total += other;
-    }
-    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = total;
-    Count rank = pass == 0 ? 0 : rank_in_bin;
-    __syncthreads();  // by_warp is full, and the last pass's choice has been read
-    total = 0;
-    for (unsigned warp = 0; warp < kBlock / kWarp; ++warp) {
-      if (warp < threadIdx.x / kWarp) before += by_warp[warp];
-      total += by_warp[warp];
-    }
-    if (total == 0) return 0;
-    if (pass == 0) rank = (total - 1) / 2;
-    if (before <= rank && rank < before + own) {
-      int i = 0;
-      for (rank -= before; rank >= run[i]; ++i) rank -= run[i];
-      chosen_bin = threadIdx.x * kRun + i;
-      rank_in_bin = rank;
-    }
-    __syncthreads();  // the choice is made, and by_warp has been read
-    key |= BitsOf<T>(chosen_bin) << bits_left<T>(pass + 1);
-  }
-  return key;
-}
-
-// For a pair whose squared distance underflows or overflows. NaN if a coordinate is not finite.
-template <class T>
-__device__ __noinline__ T rescaled_distance(const T* a, const T* b, int64_t dim,
-                                            Distance distance) {
-  T largest = 0, sum = 0;
-  for (int64_t axis = 0; axis < dim; ++axis) largest = Max{}(largest, magnitude(a[axis] - b[axis]));
-  if (largest == 0) return 0;
-  for (int64_t axis = 0; axis < dim; ++axis) {
-    const T ratio = (a[axis] - b[axis]) / largest;
-    sum += distance == Distance::kEuclidean ? ratio * ratio : magnitude(ratio);
-  }
-  return largest * (distance == Distance::kEuclidean ? sqrt(sum) : sum);
-}
-
-// Counts into a block's histogram. Runs of one bin, the rule in the first pass, take one atomic.
-struct BinCounter {
-  unsigned* bins;
-  int bin = 0;
-  unsigned run = 0;
-
-  FASTCAL_DEVICE void add(int next) {
-    if (next != bin) flush();
-    bin = next;
-    ++run;
-  }
-  FASTCAL_DEVICE void flush() {
-    if (run) atomicAdd(bins + bin, run);
-    run = 0;
-  }
-};
-
-template <class T>
-__global__ void __launch_bounds__(kBlock) count_kernel(const MedianArgs<T> args) {
+// Calls count(key, true) once for each nonzero distance in this block's tiles, and count(anything,
+// false) to save branches. True if a distance was NaN.
+template <class T, class Counter>
+FASTCAL_DEVICE bool for_each_key(const MedianArgs<T>& args, Points<T> points, Counter count) {
   using Tile = PairTile<T>;
+  using Keys = DistanceKey<T>;
+  constexpr int kMicro = Tile::kMicro, kSide = Tile::kSide;
   __shared__ typename Tile::Stage stages[2];
-  __shared__ unsigned bins[kBins];
-  const int64_t set = blockIdx.x / args.blocks_per_set;
-  const Points<T> points = args.points.select(set);
-  Histograms<T>& histograms = args.histograms[set];
-  const int known = bits_left<T>(args.pass), unknown = bits_left<T>(args.pass + 1);
-  const BitsOf<T> prefix = leading_bits(histograms, args.pass);
-  for (int bin = threadIdx.x; bin < kBins; bin += kBlock) bins[bin] = 0;
-  __syncthreads();  // the bins are clear
-
   const auto included = [&](int64_t index) {
     return index < points.count && !(args.labels && args.labels[index] == args.ignore_index);
   };
-  BinCounter counter{bins};
-  // Tile (first, first + offset) wraps around, so half the offsets reach every pair of blocks.
-  const int64_t blocks = (points.count + Tile::kSide - 1) / Tile::kSide;
-  for (int64_t task = blockIdx.x % args.blocks_per_set; task < blocks * (blocks + 1) / 2;
-       task += args.blocks_per_set) {
-    const int64_t first = task % blocks, offset = task / blocks, second = (first + offset) % blocks;
-    Pack<T> squares[Tile::kMicro];
-    Tile::squared_distances(points, args.distance, first * Tile::kSide, second * Tile::kSide, T(1),
-                            stages, squares);
-    const int64_t row = first * Tile::kSide + Tile::x() * Tile::kMicro;
-    const int64_t column = second * Tile::kSide + Tile::y() * Tile::kMicro;
-    unsigned rows_in = 0, columns_in = 0;
-    FASTCAL_UNROLL
-    for (int m = 0; m < Tile::kMicro; ++m) {
-      rows_in |= included(row + m) << m;
-      columns_in |= included(column + m) << m;
+  // Tile (first, first + offset) wraps around, so half the offsets reach every pair of sides.
+  const int sides = int((points.count + kSide - 1) / kSide);
+  const int64_t tiles = int64_t{sides} * (sides + 1) / 2, block = blockIdx.x % args.blocks_per_set;
+  const int64_t begin = tiles * block / args.blocks_per_set;
+  int first = int(begin % at_least(sides, 1)), offset = int(begin / at_least(sides, 1));
+  bool not_finite = false;
+  for (int left = int(tiles * (block + 1) / args.blocks_per_set - begin); left > 0; --left) {
+    const int64_t first_row = int64_t{first} * kSide;
+    const int64_t first_column =
+        int64_t{first + offset - (first + offset < sides ? 0 : sides)} * kSide;
+    const bool gap =
+        !included((threadIdx.x & kSide ? first_row : first_column) + threadIdx.x % kSide);
+    Pack<T> squares[kMicro];
+    Tile::squared_distances(points, args.distance, first_row, first_column, T(1), stages, squares);
+    const int64_t row = first_row + Tile::x() * kMicro, column = first_column + Tile::y() * kMicro;
+    unsigned pending = (1u << kMicro * kMicro) - 1;  // a bit for each pair
+    if (__syncthreads_or(gap) || offset == 0) {
+      unsigned rows_in = 0, columns_in = 0;
+      FASTCAL_UNROLL
+      for (int m = 0; m < kMicro; ++m) {
+        rows_in |= included(row + m) << m;
+        columns_in |= included(column + m) << m;
+      }
+      const int lead = offset > 0 ? kSide : (Tile::y() - Tile::x()) * kMicro;
+      Tile::for_each_pair([&](int m, int n) {
+        // A point that is not finite is paired with itself, in case it is the only one.
+        const bool wanted = (m < lead + n) | (squares[n].at[m] != squares[n].at[m]);
+        if (!(rows_in >> m & columns_in >> n & wanted)) pending ^= 1u << (n * kMicro + m);
+      });
     }
+    unsigned counted = 0;
     Tile::for_each_pair([&](int m, int n) {
-      // A point is also paired with itself, which finds a lone one that is not finite.
-      if (!(rows_in >> m & columns_in >> n & 1) || (offset == 0 && column + n < row + m)) return;
-      const T square = squares[n].at[m];
-      const bool in_range = square >= kLeastExactSquare<T> && is_finite(square);
-      const T distance = in_range ? sqrt(square)
-                                  : rescaled_distance(points.values + (row + m) * points.dim,
-                                                      points.values + (column + n) * points.dim,
-                                                      points.dim, args.distance);
-      if (distance != distance) atomicAdd(&histograms.not_finite, Count{1});
-      const BitsOf<T> key = bit_cast<BitsOf<T>>(distance);
-      if (distance > 0 && (key ^ prefix) >> known == 0) counter.add(int((key ^ prefix) >> unknown));
+      const unsigned bit = 1u << (n * kMicro + m);
+      const bool ordinary = bool(pending & bit) & Keys::is_ordinary(squares[n].at[m]);
+      count(Keys::of_ordinary(squares[n].at[m]), ordinary);
+      if (ordinary) counted |= bit;
     });
+    for (pending ^= counted; pending; pending &= pending - 1) {
+      const int pair = __ffs(pending) - 1;
+      const T distance = rescaled_distance(points.values + (row + pair % kMicro) * points.dim,
+                                           points.values + (column + pair / kMicro) * points.dim,
+                                           points.dim, args.distance);
+      not_finite |= distance != distance;
+      count(Keys::of_distance(distance), distance > 0);
+    }
+    if (++first == sides) first = 0, ++offset;
   }
-  counter.flush();
-  __syncthreads();  // the bins are complete
-  for (int bin = threadIdx.x; bin < kBins; bin += kBlock) {
-    if (bins[bin]) atomicAdd(&histograms.bins[args.pass][bin], Count{bins[bin]});
+  return not_finite;
+}
+
+// Adds a digit to the block's selection. The threads bring consecutive runs of the bins.
+template <class T>
+FASTCAL_DEVICE void choose_digit(const Count (&run)[kBinsPerThread], int pass,
+                                 Selection<T>& selection) {
+  __shared__ Count by_warp[kBlock / kWarp];
+  Count before = 0, total = 0;
+  FASTCAL_UNROLL
+  for (int i = 0; i < kBinsPerThread; ++i) total += run[i];
+  // An exclusive scan: a butterfly within the warp, then the warps before it.
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const Count other = __shfl_xor_sync(kWholeWarp, total, distance);
+    if (threadIdx.x & distance) before += other;
+    total += other;
   }
+  if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = total;
+  Count rank = selection.rank;
+  __syncthreads();  // by_warp is full, and the rank has been read
+  total = 0;
+  for (unsigned warp = 0; warp < kBlock / kWarp; ++warp) {
+    if (warp < threadIdx.x / kWarp) before += by_warp[warp];
+    total += by_warp[warp];
+  }
+  if (pass == 0) rank = (total - 1) / 2;
+  FASTCAL_UNROLL
+  for (int i = 0; i < kBinsPerThread; before += run[i++]) {
+    if (rank < before || rank - before >= run[i]) continue;
+    selection.prefix |= BitsOf<T>(threadIdx.x * kBinsPerThread + i) << bits_below<T>(pass);
+    selection.rank = rank - before;
+  }
+  __syncthreads();  // the choice is made
 }
 
 template <class T>
-__global__ void __launch_bounds__(kBlock) result_kernel(const MedianArgs<T> args) {
-  const Histograms<T>& histograms = args.histograms[blockIdx.x];
-  const BitsOf<T> key = leading_bits(histograms, kPasses<T>);
+__global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 3 : 2)
+    median_kernel(const MedianArgs<T> args) {
+  using Key = BitsOf<T>;
+  __shared__ unsigned
+      bins[kBins + kWarp];  // and one per lane that is never read, in place of a branch
+  __shared__ Selection<T> selection;
+  const int64_t set = blockIdx.x / args.blocks_per_set;
+  Tally<T>* tally = args.tallies ? args.tallies + set : nullptr;
+  if (threadIdx.x == 0) selection = tally ? tally->selection : Selection<T>{};
+  bool not_finite = false;
+  for (int pass = args.first_pass; pass < args.end_pass; ++pass) {
+    for (int bin = threadIdx.x; bin < kBins; bin += kBlock) bins[bin] = 0;
+    __syncthreads();  // the bins are clear, and the selection is there
+    const Key prefix = selection.prefix, span = ~Key{0} >> pass * kDigitBits;
+    const int shift = bits_below<T>(pass);
+    not_finite = for_each_key(args, args.points.select(set), [&](Key key, bool counts) {
+      const unsigned digit = unsigned((key - prefix) >> shift), spare = kBins + threadIdx.x % kWarp;
+      atomicAdd(bins + (counts & (key - prefix <= span) ? digit : spare), 1u);
+    });
+    not_finite = __syncthreads_or(not_finite);  // and the bins are complete
+    if (tally) {
+      for (int bin = threadIdx.x; bin < kBins; bin += kBlock) {
+        if (bins[bin]) atomicAdd(tally->bins + bin, Count{bins[bin]});
+      }
+      if (threadIdx.x == 0 && not_finite) atomicAdd(&tally->not_finite, Count{1});
+      if (!is_last_to_arrive(&tally->arrivals, args.blocks_per_set)) return;
+    }
+    Count run[kBinsPerThread];
+    FASTCAL_UNROLL
+    for (int i = 0; i < kBinsPerThread; ++i) {
+      const int bin = threadIdx.x * kBinsPerThread + i;
+      run[i] = tally ? atomicExch(tally->bins + bin, Count{0}) : bins[bin];
+    }
+    choose_digit(run, pass, selection);
+  }
   if (threadIdx.x != 0) return;
-  args.medians[blockIdx.x] = histograms.not_finite ? kNan : key == 0 ? 1 : bit_cast<T>(key);
+  if (tally) tally->selection = selection;
+  if (args.end_pass < kPasses<T>) return;
+  if (tally) not_finite = tally->not_finite;  // as the earlier launches left it, or more
+  args.medians[set] = not_finite              ? kNan
+                      : selection.prefix == 0 ? 1
+                                              : DistanceKey<T>::distance(selection.prefix);
 }
 
 template <class T>
@@ -185,24 +200,18 @@ void solve(const Launcher& launcher, const MedianProblem& problem) {
 template <class T>
 void median_of_distances(const Launcher& launcher, Points<T> points, Distance distance,
                          const int64_t* labels, int64_t ignore_index, double* medians) {
-  const int64_t blocks = ceil_div(points.count, PairTile<T>::kSide);
-  const int64_t tiles = blocks * (blocks + 1) / 2;
-  // Sets take turns with the histograms, which would outgrow an input of many short columns.
-  const int64_t turn = grid_for(points.batch, kMaxSetsAtOnce);
+  if (points.batch == 0) return;
+  const int64_t sides = ceil_div(points.count, PairTile<T>::kSide), tiles = sides * (sides + 1) / 2;
+  const bool small = points.count <= kMaxCountAlone && points.dim <= kMaxDimAlone;
   // A block must see fewer pairs than its 32-bit bins can count.
-  const int64_t per_set =
-      std::max(grid_for(tiles, ceil_div(kMaxBlocks, turn)), ceil_div(tiles, 1 << 19));
-  auto* histograms = launcher.allocate<Histograms<T>>(turn);
-  for (int64_t first = 0; first < points.batch; first += turn) {
-    const int64_t sets = std::min(turn, points.batch - first);
-    const Points<T> some{points.values + first * points.count * points.dim, sets, points.count,
-                         points.dim};
-    MedianArgs<T> args{
-        some,    distance, labels,         ignore_index, launcher.zero(histograms, sets),
-        per_set, 0,        medians + first};
-    for (; args.pass < kPasses<T>; ++args.pass)
-      launcher.launch(count_kernel<T>, sets * per_set, args);
-    launcher.launch(result_kernel<T>, sets, args);
+  const int64_t per_set = std::max(grid_for(tiles, small ? 1 : ceil_div(kFullGrid, points.batch)),
+                                   ceil_div(tiles, 1 << 19));
+  MedianArgs<T> args{points, distance, labels, ignore_index, nullptr, per_set, 0, 0, medians};
+  if (per_set > 1)
+    args.tallies = launcher.zero(launcher.allocate<Tally<T>>(points.batch), points.batch);
+  for (; args.first_pass < kPasses<T>; args.first_pass = args.end_pass) {
+    args.end_pass = args.tallies ? args.first_pass + 1 : kPasses<T>;
+    launcher.launch(median_kernel<T>, points.batch * per_set, args);
   }
 }
 

@@ -47,6 +47,7 @@ __global__ void __launch_bounds__(kNarrowRows) narrow_sum_kernel(const PairSumAr
     T point[Dim], residual[Dim];
   };
   __shared__ Column columns[kNarrowColumns];
+  __shared__ double descent[Dim][kNarrowRows];  // a thread's own, touched once per tile
   const Share<T> share(args);
   const PairKernel<T> kernel = share.kernel;
   const int64_t count = share.points.count, dim = share.points.dim, split = share.split;
@@ -56,12 +57,14 @@ __global__ void __launch_bounds__(kNarrowRows) narrow_sum_kernel(const PairSumAr
   for (int axis = 0; axis < Dim; ++axis) {
     point[axis] = share.points.at(row, axis) * kernel.scale;
     residual[axis] = share.residuals.at(row, axis);
+    descent[axis][threadIdx.x] = 0;
   }
 
-  double sum = 0, square_sum = 0, descent[Dim] = {};
+  double sum = 0, square_sum = 0;
   for (int64_t first = split * kNarrowColumns; first < count;
        first += args.splits * kNarrowColumns) {
     __syncthreads();  // the last tile has been read
+    FASTCAL_UNROLL_BY(2)
     for (int i = threadIdx.x; i < kNarrowColumns * Dim; i += kNarrowRows) {
       columns[i / Dim].point[i % Dim] = share.points.at(first + i / Dim, i % Dim) * kernel.scale;
       columns[i / Dim].residual[i % Dim] = share.residuals.at(first + i / Dim, i % Dim);
@@ -69,7 +72,7 @@ __global__ void __launch_bounds__(kNarrowRows) narrow_sum_kernel(const PairSumAr
     __syncthreads();  // this tile is full
     const int own = row >= first && row < first + kNarrowColumns ? int(row - first) : -1;
     T tile_sum = 0, tile_squares = 0, tile_descent[Dim] = {};
-    for (int j = 0; j < kNarrowColumns; ++j) {
+    const auto add_pair = [&](int j, bool is_rbf, bool with_descent) {
       const Column column = columns[j];
       T square = 0, product = 0;
       FASTCAL_UNROLL
@@ -77,26 +80,35 @@ __global__ void __launch_bounds__(kNarrowRows) narrow_sum_kernel(const PairSumAr
         square += SquaredDifference{}(point[axis], column.point[axis]);
         product += residual[axis] * column.residual[axis];
       }
-      const PairTerm<T> term = kernel(j == own ? T(kInfinity) : square, product);
+      if (j == own) square = T(kInfinity);
+      const PairTerm<T> term =
+          is_rbf ? kernel.rbf(square, product) : kernel.laplacian(square, product);
       tile_sum += term.value;
       tile_squares += term.value * term.value;
-      if (!args.descent) continue;
+      if (!with_descent) return;
       FASTCAL_UNROLL
       for (int axis = 0; axis < Dim; ++axis) {
         tile_descent[axis] += term.kernel * column.residual[axis];
         tile_descent[axis] += term.pull * (point[axis] - column.point[axis]);
       }
+    };
+    if (kernel.is_rbf && args.descent) {  // training gets a loop without branches
+      FASTCAL_UNROLL_BY(2)
+      for (int j = 0; j < kNarrowColumns; ++j) add_pair(j, true, true);
+    } else {
+      FASTCAL_UNROLL_BY(1)
+      for (int j = 0; j < kNarrowColumns; ++j) add_pair(j, kernel.is_rbf, args.descent != nullptr);
     }
     sum += tile_sum;
     square_sum += tile_squares;
     FASTCAL_UNROLL
-    for (int axis = 0; axis < Dim; ++axis) descent[axis] += tile_descent[axis];
+    for (int axis = 0; axis < Dim; ++axis) descent[axis][threadIdx.x] += tile_descent[axis];
   }
 
   if (args.descent && row < count) {
     FASTCAL_UNROLL
     for (int axis = 0; axis < Dim; ++axis) {
-      if (axis < dim) share.descent[row * dim + axis] = descent[axis];
+      if (axis < dim) share.descent[row * dim + axis] = descent[axis][threadIdx.x];
     }
   }
   store_totals(args, sum, square_sum, kNarrowRows);
@@ -189,7 +201,7 @@ __global__ void __launch_bounds__(kBlock) tiled_sum_kernel(const PairSumArgs<T> 
 
 template <class T>
 void launch(const Launcher& launcher, PairSumArgs<T>& args) {
-  constexpr int64_t kWantedBlocks = 1024, kSpareElements = 1 << 22;
+  constexpr int64_t kSpareElements = 1 << 22;
   const int64_t batch = args.points.batch, count = args.points.count, dim = args.points.dim;
   args.distance = dim == 1 ? Distance::kEuclidean : distance_of(args.kernel);
   const bool narrow = dim <= kMaxNarrowDim<T> && args.distance == Distance::kEuclidean;
@@ -199,20 +211,21 @@ void launch(const Launcher& launcher, PairSumArgs<T>& args) {
   const int64_t size = batch * count * dim;
   const int64_t affordable = std::max<int64_t>(kSpareElements / (size + 1), 4);
   args.splits =
-      grid_for(column_tiles, std::min(ceil_div(kWantedBlocks, batch * row_tiles), affordable));
+      grid_for(column_tiles, std::min(ceil_div(kFullGrid, batch * row_tiles), affordable));
   args.blocks_per_set = row_tiles * args.splits;
   const int64_t blocks = batch * args.blocks_per_set;
-  args.sums = launcher.allocate<double>(blocks);
-  args.square_sums =
-      args.wanted == PerPoint::kSmoothed ? launcher.allocate<double>(blocks) : nullptr;
-  args.descent =
-      args.wanted == PerPoint::kNothing ? nullptr : launcher.allocate<double>(args.splits * size);
-  const auto kernel = !narrow     ? tiled_sum_kernel<T>
-                      : dim == 1  ? narrow_sum_kernel<T, 1>
-                      : dim <= 4  ? narrow_sum_kernel<T, 4>
-                      : dim <= 8  ? narrow_sum_kernel<T, 8>
-                      : dim <= 12 ? narrow_sum_kernel<T, 12>
-                                  : narrow_sum_kernel<T, kMaxNarrowDim<T>>;
+  const bool per_point = args.wanted != PerPoint::kNothing;
+  args.sums = launcher.allocate<double>(2 * blocks + (per_point ? args.splits * size : 0));
+  args.square_sums = args.wanted == PerPoint::kSmoothed ? args.sums + blocks : nullptr;
+  args.descent = per_point ? args.sums + 2 * blocks : nullptr;
+  const auto kernel = !narrow    ? tiled_sum_kernel<T>
+                      : dim == 1 ? narrow_sum_kernel<T, 1>
+                      : dim <= 4 ? narrow_sum_kernel<T, 4>
+                      : dim <= 8 ? narrow_sum_kernel<T, 8>
+                                 : dim <= 10 ? narrow_sum_kernel < T,
+             sizeof(T) == 4 ? 10 : 12 >
+      : dim <= 12 ? narrow_sum_kernel<T, 12>
+                  : narrow_sum_kernel<T, kMaxNarrowDim<T>>;
   launcher.launch(kernel, blocks, args, narrow ? kNarrowRows : kBlock);
 }
 

@@ -63,11 +63,15 @@ struct PairTile {
   // Copies kAxes coordinates of kSide points, transposed. Neighbouring threads read neighbours.
   static FASTCAL_DEVICE void stage(Points<T> points, int64_t first, int64_t first_axis, T scale,
                                    Stage& to) {
+    // Limits in 32 bits, and one 64-bit product: indexing would otherwise rival the arithmetic.
+    const int rows = int(at_most<int64_t>(points.count - first, kSide));
+    const int axes = int(at_most<int64_t>(points.dim - first_axis, kAxes));
+    const int inside = x() < axes ? rows - y() * kMicro : 0;
+    const T* value = points.values + ((first + y() * kMicro) * points.dim + first_axis + x());
     Pack<T> pack;
     FASTCAL_UNROLL
-    for (int m = 0; m < kMicro; ++m) {
-      pack.at[m] = points.at(first + y() * kMicro + m, first_axis + x()) * scale;
-    }
+    for (int m = 0; m < kMicro; ++m, value += points.dim)
+      pack.at[m] = m < inside ? *value * scale : 0;
     to[x()][y()] = pack;
   }
 

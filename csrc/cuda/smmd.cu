@@ -6,16 +6,13 @@
 namespace fastcal::cuda {
 namespace {
 
-struct Census {
-  unsigned long long rows, faults;  // rows not ignored; bad labels and coordinates among them
-};
-
 template <class Point>
 struct SmmdArgs {
   SmmdProblem problem;
   LevelShape shape;
   Point *points, *residuals;
-  Census* census;
+  int64_t readers;  // blocks of read_kernel
+  double* counts;   // [readers]: rows not ignored; NaN after a bad label or coordinate among them
   PairSumArgs<Point> sum;
 };
 
@@ -23,7 +20,7 @@ template <class T, class Rows>
 __global__ void __launch_bounds__(kBlock) read_kernel(const SmmdArgs<typename Rows::Point> args) {
   const SmmdProblem& problem = args.problem;
   const int64_t width = args.shape.width();
-  unsigned long long rows = 0, faults = 0;
+  double rows = 0;
   for_each_index(problem.rows * width, [&](int64_t i) {
     const int64_t row = i / width, index = i % width, label = problem.labels[row];
     Coordinate<typename Rows::Point> read{0, 0};
@@ -31,24 +28,24 @@ __global__ void __launch_bounds__(kBlock) read_kernel(const SmmdArgs<typename Ro
       const T* probs = static_cast<const T*>(problem.probs) + row * problem.classes;
       read = Rows::read(problem, probs, label, index);
       rows += index == 0;
-      faults += !is_class(label, problem.classes) || !is_finite(read.point);
+      if (!is_class(label, problem.classes) || !is_finite(read.point)) rows = kNan;
     }
     const int64_t place = args.shape.place(row, index, problem.rows);
     args.points[place] = read.point;
     args.residuals[place] = read.target - read.point;
   });
   rows = reduce_group(rows, kBlock, Sum{});
-  if (threadIdx.x == 0) atomicAdd(&args.census->rows, rows);
-  if (faults) atomicAdd(&args.census->faults, faults);
+  if (threadIdx.x == 0) args.counts[blockIdx.x] = rows;
 }
 
 template <class T, class Rows>
 __global__ void __launch_bounds__(kBlock) finish_kernel(const SmmdArgs<typename Rows::Point> args) {
   const SmmdProblem& problem = args.problem;
   const LevelShape shape = args.shape;
+  const double rows = sum_array(args.counts, args.readers);
   // Medians of finite points are valid, so only a given bandwidth, which all share, can be bad.
-  const bool valid = args.census->faults == 0 && is_bandwidth(args.sum.bandwidths.of(0));
-  const double weight = valid ? pair_weight(problem, shape, args.census->rows) : kNan;
+  const bool valid = is_finite(rows) && is_bandwidth(args.sum.bandwidths.of(0));
+  const double weight = valid ? pair_weight(problem, shape, int64_t(rows)) : kNan;
   if (blockIdx.x == 0) {
     const double sum = sum_array(args.sum.sums, shape.batch * args.sum.blocks_per_set);
     if (threadIdx.x == 0) *static_cast<T*>(problem.loss) = T(sum * weight);
@@ -73,12 +70,9 @@ template <class T, class Rows>
 void solve(const Launcher& launcher, const SmmdProblem& problem, LevelShape shape) {
   using Point = typename Rows::Point;
   const int64_t size = problem.rows * shape.width(), blocks = grid_for_indices(size);
-  SmmdArgs<Point> args{problem,
-                       shape,
-                       launcher.allocate<Point>(size),
-                       launcher.allocate<Point>(size),
-                       launcher.zero(launcher.allocate<Census>(1)),
-                       {}};
+  Point* points = launcher.allocate<Point>(2 * size);
+  double* medians = launcher.allocate<double>(shape.batch + blocks);
+  SmmdArgs<Point> args{problem, shape, points, points + size, blocks, medians + shape.batch, {}};
   launcher.launch(read_kernel<T, Rows>, blocks, args);
 
   args.sum.points = {args.points, shape.batch, problem.rows, shape.dim};
@@ -87,7 +81,6 @@ void solve(const Launcher& launcher, const SmmdProblem& problem, LevelShape shap
   args.sum.wanted = problem.gradient ? PerPoint::kDescent : PerPoint::kNothing;
   args.sum.bandwidths = {problem.bandwidth, 0, shape.stretch};
   if (!problem.bandwidth) {
-    double* medians = launcher.allocate<double>(shape.batch);
     median_of_distances(launcher, args.sum.points, Distance::kEuclidean, problem.labels,
                         problem.ignore_index, medians);
     args.sum.bandwidths = {medians, 1, 1};

@@ -27,7 +27,7 @@ struct Ald {
   static FASTCAL_INLINE CdfTerm<V, kParams> cdf(const V (&param)[kParams], ScalarOf<V> t0,
                                                 CdfArgument<V> argument, ExpParts<V> parts) {
     using T = ScalarOf<V>;
-    const V sigma = param[1], kappa = param[2], x = argument.x, one = splat<V>(1);
+    const V kappa = param[2], x = argument.x, one = splat<V>(1);
     const auto past_mode = t0 - param[0] > T(0);
     const V scaled_exp = parts.power * parts.fraction + parts.power;
     const V kappa2 = kappa * kappa, upper_mass = one / (one + kappa2);
@@ -37,16 +37,24 @@ struct Ald {
     term.scaled = (past_mode ? scaled_upper : kappa2 * scaled_exp) * upper_mass;
     term.mantissa = (past_mode ? scaled_upper * T(1 / kHeadroom) : kappa2) * upper_mass;
     term.exponent = past_mode ? V{} : x;
-
-    // Past the mode, d log F = -(1 - F)/F d log(1 - F). An infinite x must not meet odds of 0.
-    const V odds = past_mode ? scaled_exp / scaled_upper : one;
-    const V odds_x = odds * at_least(x, splat<V>(-Number<T>::kLargest));
-    const V minus_rate = argument.saved[0], inverse = argument.saved[1];
-    term.slope[0] = odds * minus_rate;
-    term.slope[1] = (past_mode ? odds_x : -odds_x) * (kappa * inverse);
-    const V mass_odds = (past_mode ? odds * kappa2 : one) * upper_mass;
-    term.slope[2] = (mass_odds + mass_odds - odds_x) * (sigma * inverse);
+    // Past the mode, d log F = -(1 - F)/F d log(1 - F).
+    term.factor = past_mode ? scaled_exp / scaled_upper : one;
     return term;
+  }
+
+  template <class V>
+  static FASTCAL_INLINE void slopes(const V (&param)[kParams], ScalarOf<V> t0,
+                                    CdfArgument<V> argument, V odds, V (&slope)[kParams]) {
+    using T = ScalarOf<V>;
+    const V sigma = param[1], kappa = param[2], kappa2 = kappa * kappa, one = splat<V>(1);
+    const V minus_rate = argument.saved[0], inverse = argument.saved[1];
+    const auto past_mode = t0 - param[0] > T(0);
+    // An infinite x must not meet odds of 0.
+    const V odds_x = odds * at_least(argument.x, splat<V>(-Number<T>::kLargest));
+    const V mass_odds = odds * ((past_mode ? kappa2 : one) * (one / (one + kappa2)));
+    slope[0] = odds * minus_rate;
+    slope[1] = (past_mode ? odds_x : -odds_x) * (kappa * inverse);
+    slope[2] = (mass_odds + mass_odds - odds_x) * (sigma * inverse);
   }
 };
 

@@ -19,11 +19,13 @@ template <class V, int Params>
 struct CdfTerm {
   V scaled;              // kHeadroom F; may underflow
   V mantissa, exponent;  // F = mantissa exp(exponent); does not
+  V factor;              // all that the slopes need of the exponential; they are linear in it
   V slope[Params];       // d log F by each parameter
 };
 
-// A family gives its CDF in two steps, around one exponential: `argument` and `cdf`. The CPU runs
-// each step along a whole tile, since short loops keep more operations in flight than a long one.
+// A family gives its CDF in two steps around one exponential, `argument` and `cdf`, and then its
+// `slopes`. The CPU runs each step along a whole tile, since short loops keep more operations in
+// flight than a long one.
 template <class V>
 struct CdfArgument {
   V x;         // of the exponential; not above 0
@@ -43,10 +45,9 @@ FASTCAL_INLINE V scaled_complement(ExpParts<V> parts) {
 
 // From the slope by z = (t0 - location) / scale. An infinite z must not meet a slope of 0.
 template <class V>
-FASTCAL_INLINE void set_location_scale_slopes(CdfTerm<V, 2>& term, V by_z, V z,
-                                              V minus_inverse_scale) {
-  term.slope[0] = by_z * minus_inverse_scale;
-  term.slope[1] = term.slope[0] * at_most(z, splat<V>(Number<ScalarOf<V>>::kLargest));
+FASTCAL_INLINE void set_location_scale_slopes(V (&slope)[2], V by_z, V z, V minus_inverse_scale) {
+  slope[0] = by_z * minus_inverse_scale;
+  slope[1] = slope[0] * at_most(z, splat<V>(Number<ScalarOf<V>>::kLargest));
 }
 
 // A family's formula must hold in float32 for all parameters within its raw bounds.
@@ -67,6 +68,7 @@ FASTCAL_INLINE CdfTerm<V, Family::kParams> finish_term(const V (&given)[Family::
   constexpr T kValidLow = sizeof(T) == 4 ? 0x1p-149 : 1e-140;
   constexpr T kValidHigh = sizeof(T) == 4 ? Number<float>::kLargest : 1e140;
   CdfTerm<V, Family::kParams> term = Family::cdf(param, t0, argument, parts);
+  Family::slopes(param, t0, argument, term.factor, term.slope);
   FASTCAL_UNROLL
   for (int k = 0; k < Family::kParams; ++k) {
     if (!Family::is_positive(k)) continue;
@@ -104,11 +106,13 @@ FASTCAL_INLINE V log_cdf(const CdfTerm<V, Params>& term) {
   return term.exponent + logarithm(term.mantissa);
 }
 
+constexpr double kLeastLoggedProbability = 0x1p-80;
+
 // log(prob) in a direct row, also where prob has underflowed.
 template <class V>
 FASTCAL_INLINE V log_probability(V prob, V mantissa, V exponent, V sum) {
   using T = ScalarOf<V>;
-  const auto tiny = prob < T(0x1p-80);
+  const auto tiny = prob < T(kLeastLoggedProbability);
   return logarithm(tiny ? mantissa * T(kHeadroom) / sum : prob) + (tiny ? exponent : V{});
 }
 

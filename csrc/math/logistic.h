@@ -29,9 +29,14 @@ struct Logistic {
     term.scaled = (upper ? splat<V>(kHeadroom) : scaled_exp) * larger;
     term.mantissa = larger;
     term.exponent = upper ? V{} : argument.x;
-    set_location_scale_slopes(term, upper ? odds * larger : larger, argument.saved[0],
-                              argument.saved[1]);
+    term.factor = upper ? odds * larger : larger;
     return term;
+  }
+
+  template <class V>
+  static FASTCAL_INLINE void slopes(const V (&)[kParams], ScalarOf<V>, CdfArgument<V> argument,
+                                    V by_z, V (&slope)[kParams]) {
+    set_location_scale_slopes(slope, by_z, argument.saved[0], argument.saved[1]);
   }
 };
 

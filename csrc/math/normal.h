@@ -54,9 +54,14 @@ struct Normal {
     term.scaled = upper ? T(kHeadroom) - scaled_exp * tail : scaled_exp * tail;
     term.mantissa = upper ? term.scaled * T(1 / kHeadroom) : tail;
     term.exponent = upper ? V{} : argument.x;
-    const V by_z = kPeakDensity * (upper ? scaled_exp : splat<V>(1)) / (upper ? term.scaled : tail);
-    set_location_scale_slopes(term, by_z, z, argument.saved[1]);
+    term.factor = kPeakDensity * (upper ? scaled_exp : splat<V>(1)) / (upper ? term.scaled : tail);
     return term;
+  }
+
+  template <class V>
+  static FASTCAL_INLINE void slopes(const V (&)[kParams], ScalarOf<V>, CdfArgument<V> argument,
+                                    V by_z, V (&slope)[kParams]) {
+    set_location_scale_slopes(slope, by_z, argument.saved[0], argument.saved[1]);
   }
 };
 

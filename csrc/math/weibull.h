@@ -23,7 +23,13 @@ struct Exponential {
                                                 CdfArgument<V>, ExpParts<V> parts) {
     const V scaled = scaled_complement(parts);
     const V scaled_exp = parts.power * parts.fraction + parts.power;
-    return {scaled, scaled * ScalarOf<V>(1 / kHeadroom), V{}, {t0 * scaled_exp / scaled}};
+    return {scaled, scaled * ScalarOf<V>(1 / kHeadroom), V{}, t0 * scaled_exp / scaled, {}};
+  }
+
+  template <class V>
+  static FASTCAL_INLINE void slopes(const V (&)[kParams], ScalarOf<V>, CdfArgument<V>, V by_rate,
+                                    V (&slope)[kParams]) {
+    slope[0] = by_rate;
   }
 };
 
@@ -55,10 +61,15 @@ struct Weibull {
     term.scaled = faint ? scaled_exp : scaled_complement(parts);
     term.mantissa = faint ? one : term.scaled * ScalarOf<V>(1 / kHeadroom);
     term.exponent = faint ? argument.x : V{};
-    const V by_log_hazard = faint ? one : -argument.x * scaled_exp / term.scaled;
-    term.slope[0] = by_log_hazard * argument.saved[1];
-    term.slope[1] = by_log_hazard * log_ratio;
+    term.factor = faint ? one : -argument.x * scaled_exp / term.scaled;
     return term;
+  }
+
+  template <class V>
+  static FASTCAL_INLINE void slopes(const V (&)[kParams], ScalarOf<V>, CdfArgument<V> argument,
+                                    V by_log_hazard, V (&slope)[kParams]) {
+    slope[0] = by_log_hazard * argument.saved[1];
+    slope[1] = by_log_hazard * argument.saved[0];
   }
 };
 

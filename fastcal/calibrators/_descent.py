@@ -20,8 +20,6 @@ _HELD_OUT = 0.2
 _MIN_ROWS = 20  # fewer say nothing about when to stop
 _PATIENCE = 8  # epochs
 _TOLERANCE = 0.02  # over the root of the held-out rows: the relative gain that counts as progress
-_MAX_LOG_FACTOR = 16
-_MAX_MOVES = 64  # at each size of step
 
 
 def random_weight(inputs: int, outputs: int, random: np.random.Generator) -> Tensor:
@@ -41,48 +39,6 @@ def column_scales(inputs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return mean, torch.where(spread > 1e-9 * (1 + mean.abs()), 1 / spread, 0)
 
 
-def common_log_factors(nll: Callable[[Tensor], float], count: int) -> Tensor:
-    """The logarithms of ``count`` factors that minimise ``nll``, searched for from 0.
-
-    Hooke and Jeeves's search, whose strides follow the narrow valleys that coupled parameters make.
-    Steps are powers of two, so inputs that differ by rounding give the very same answer.
-    """
-    known: dict[tuple[float, ...], float] = {}
-
-    def loss(point: Tensor) -> float:
-        if (key := tuple(point.tolist())) not in known:
-            known[key] = nll(point) if point.abs().max() <= _MAX_LOG_FACTOR else math.inf
-        return known[key]
-
-    def explore(point: Tensor, step: float) -> Tensor:
-        for move in step * torch.eye(count, dtype=torch.float64):
-            trials = (point + move, point - move)
-            point = next((x for x in trials if loss(x) < loss(point) - 1e-9), point)
-        return point
-
-    point = zeros(count)
-    first = loss(point)
-    for step in 0.5 ** np.arange(11):
-        stride = zeros(count)
-        for _ in range(_MAX_MOVES):
-            trial = explore(point + stride, step)
-            if loss(trial) < loss(point) - 1e-9:
-                point, stride = trial, trial - point
-            elif stride.any():
-                stride = zeros(count)
-            else:
-                break
-    least = loss(point)
-    if least < min(1e-6, first) or point.abs().max() == _MAX_LOG_FACTOR:
-        warnings.warn(
-            "no finite scale is best for these scores: they separate the labels, or say nothing "
-            "of them. The best one found is kept; fit on more rows that the model has not seen.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    return point
-
-
 @dataclasses.dataclass(frozen=True)
 class Descent:
     """Adam on four fifths of the rows, which stops when the other fifth no longer gains."""
@@ -100,6 +56,8 @@ class Descent:
         weights: Tensor,
         width: int,
         random: np.random.Generator,
+        *,
+        all_right: bool,
     ) -> tuple[Network, int, int]:
         """The best network, the best rule for predicting with it, and the epochs that made it.
 
@@ -109,9 +67,10 @@ class Descent:
             held_out_losses: Likewise the NLL under each rule for predicting, [n, rules].
             weights: Of all rows.
             width: How many numbers a held-out row takes to score, which bounds memory.
+            all_right: Whether ``start`` gets every row right, which leaves nothing to learn.
         """
         best = start, 0, 0
-        if len(weights) < _MIN_ROWS:
+        if all_right or len(weights) < _MIN_ROWS:
             return best
         order = torch.from_numpy(random.permutation(len(weights)))
         held, train = order.tensor_split([round(_HELD_OUT * len(order))])

@@ -10,13 +10,8 @@ from torch import Tensor
 
 from fastcal.calibrators import _icald_network as net
 from fastcal.calibrators._calibrator import Calibrator
-from fastcal.calibrators._descent import (
-    Descent,
-    Network,
-    column_scales,
-    common_log_factors,
-    zeros,
-)
+from fastcal.calibrators._common_factors import common_factors
+from fastcal.calibrators._descent import Descent, Network, column_scales, zeros
 from fastcal.calibrators._modules import Map
 from fastcal.calibrators._scores import Examples
 from fastcal.metrics._arrays import Seed, generator
@@ -63,7 +58,7 @@ class AnchoredAdapter(Calibrator):
             scaled = net.multiplied(family, raw, log_factors[:, None], masked)
             return float(weights @ head_nll(family, scaled, labels, t0, "none")) / examples.total
 
-        common = common_log_factors(common_nll, net.parameter_count(family))
+        common, all_right = common_factors(common_nll, net.parameter_count(family), weights)
         rows = net.read_rows(family, t0, raw, features, masked, common)
         class_gain = min(1.0, math.sqrt(len(examples) / examples.classes / _AMPLE_ROWS))
         mean, scale = column_scales(rows.inputs, weights)
@@ -88,7 +83,7 @@ class AnchoredAdapter(Calibrator):
 
         start, size = net.initial_network(rows, width, random), max(raw.shape[1], width)
         network, rule, self.n_epochs_ = descent.run(
-            start, ddso, held_out_nll, weights, len(tried) * size, random
+            start, ddso, held_out_nll, weights, len(tried) * size, random, all_right=all_right
         )
         self.anchor_ = "mean" if is_mean else CANDIDATE_ANCHORS[rule]
         self._adapter_ = {

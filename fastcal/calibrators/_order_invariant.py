@@ -9,11 +9,11 @@ from numpy.random import Generator
 from torch import Tensor
 
 from fastcal.calibrators._calibrator import Calibrator
+from fastcal.calibrators._common_factors import common_factors
 from fastcal.calibrators._descent import (
     Descent,
     Network,
     column_scales,
-    common_log_factors,
     random_weight,
     zeros,
 )
@@ -139,7 +139,8 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
         def common_nll(log_factor: Tensor) -> float:
             return float(weights @ nll(-log_factor.exp() * ordered, slice(None))) / examples.total
 
-        factor = math.exp(common_log_factors(common_nll, 1))
+        log_factor, all_right = common_factors(common_nll, 1, weights)
+        factor = math.exp(log_factor)
         ordered = factor * ordered
         inputs, gaps = _inputs(ordered), ordered.diff()
         mean, scale = column_scales(inputs, weights)
@@ -158,6 +159,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
             weights,
             max(widths),
             random,
+            all_right=all_right,
         )
         self._network_ = {"floor": floor, "factor": factor, "mean": mean, "scale": scale, **network}
 

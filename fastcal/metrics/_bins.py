@@ -7,6 +7,7 @@ import numpy as np
 from fastcal.metrics._arrays import Array
 from fastcal.metrics._predictions import Pairs, Predictions
 from fastcal.ops._checks import check_choice, check_integer
+from fastcal.ops._tally import tally_widths
 
 NORMS = ("l1", "l2", "max")
 _MAX_BINS, _MAX_CELLS = 10**6, 10**8
@@ -86,18 +87,26 @@ def width_edges(bins: int) -> Array:
     return np.arange(bins + 1) / bins
 
 
+def _on_edges(edges: Array) -> Array:
+    """For each edge, the most that is on it but for rounding, and two aliases from float32."""
+    aliases = edges.astype(np.float32), 1 - (1 - edges).astype(np.float32).astype(np.float64)
+    return np.stack([edges + 2**-52, *aliases], 1)
+
+
+def _lower_edges(bins: int) -> Array:
+    return np.concatenate([[-np.inf], width_edges(bins)[1:-1]])
+
+
 def width_bins(forecasts: Array, bins: int) -> Array:
     """Bins are (a, b], and the outer two reach as far as they have to.
 
     A forecast that is an edge but for rounding, such as 0.2 in float32 or 1 - 0.7, is on it.
     """
     indices = np.clip((forecasts * bins).astype(np.intp), 0, bins - 1)
-    lower = width_edges(bins)
-    lower[0] = -np.inf
+    lower = _lower_edges(bins)
     near = np.nonzero(forecasts <= (lower + 2**-24)[indices])
-    close, edges = forecasts[near], lower[indices[near]]
-    in_float32 = edges.astype(np.float32), 1 - (1 - edges).astype(np.float32).astype(np.float64)
-    indices[near] -= (close <= edges + 2**-52) | (close == in_float32[0]) | (close == in_float32[1])
+    close, (most, *aliases) = forecasts[near], _on_edges(lower[indices[near]]).T
+    indices[near] -= (close <= most) | (close == aliases[0]) | (close == aliases[1])
     return indices
 
 
@@ -171,13 +180,18 @@ def _marginal_totals(chunk: Predictions, bins: int) -> Totals:
     return totals + rest
 
 
+def _set_totals(pairs: Pairs, weights: Array | None, bins: int, binning: str) -> Totals:
+    if binning == "width" and weights is None:
+        found = tally_widths(*pairs, _on_edges(_lower_edges(bins)))
+        if found is not None:
+            (rows, forecast), successes = found.sum(1).T[:, None], found[None, :, 1, 0]
+            return Totals(rows, rows, forecast, successes, rows, successes)
+    return tally(bin_pairs(pairs, weights, bins, binning)[0], pairs, weights, 1, bins)
+
+
 def _pair_totals(predictions: Predictions, level: str, bins: int, binning: str) -> Totals:
-    weights = predictions.weights
-    sets = [
-        tally(bin_pairs(pairs, weights, bins, binning)[0], pairs, weights, 1, bins).fields()
-        for pairs in predictions.pairs(level)
-    ]
-    return Totals(*np.concatenate(sets, 1))
+    sets = (_set_totals(p, predictions.weights, bins, binning) for p in predictions.pairs(level))
+    return Totals(*np.concatenate([totals.fields() for totals in sets], 1))
 
 
 def bin_totals(
@@ -191,7 +205,7 @@ def bin_totals(
         _marginal_totals(chunk, bins)
         if level == "marginal"
         else _pair_totals(chunk, level, bins, binning)
-        for chunk in predictions.chunks()
+        for chunk in predictions.chunks(None if level == "marginal" else 1)
     )
     return sum(parts, next(parts))
 

@@ -37,7 +37,7 @@ def _row_errors(
     for anchor in range(shape[1]):
         check_scores(scores[:, anchor], from_logits)
         rows = Predictions(scores[:, anchor], np.zeros(shape[0], np.int64), None, from_logits)
-        confidences[:, anchor] = rows.chosen(rows.predicted)
+        confidences[:, anchor] = rows.confidence()
     return np.abs(np.sort(confidences) - np.sort(levels)).mean(1), weights
 
 

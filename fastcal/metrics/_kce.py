@@ -40,7 +40,7 @@ def read_block_size(
 
 
 def _looks_sorted(predictions: Predictions) -> bool:
-    for column in (predictions.labels, predictions.chosen(predictions.predicted)):
+    for column in (predictions.labels, predictions.confidence()):
         centred = column - column.mean()
         spread = np.square(centred).sum()
         if np.ptp(column) and (centred[1:] * centred[:-1]).sum() > 8 * spread / len(column) ** 0.5:

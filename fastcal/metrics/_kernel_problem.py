@@ -56,7 +56,7 @@ def _lines(predictions: Predictions, level: str) -> tuple[Array, Array]:
             return np.maximum(shares, 1 - shares), shares > 1 - shares
         return shares, np.ones((1, 1), dtype=np.int64)
     if level == "top_label":
-        return predictions.chosen(predictions.predicted)[None], predictions.predicted[None]
+        return predictions.confidence()[None], predictions.predicted[None]
     return np.stack(list(predictions.columns())), np.arange(predictions.classes)[:, None]
 
 

@@ -10,6 +10,7 @@ import torch
 
 from fastcal.metrics._arrays import Array
 from fastcal.ops._checks import check_choice
+from fastcal.ops._peaks import Peaks, row_peaks
 
 LEVELS = ("top_label", "positive", "marginal")
 _CHUNK = 2**18  # scores at a time: their float64 temporaries stay in cache
@@ -51,8 +52,9 @@ class Predictions:
             self, scores=self.scores[rows], labels=self.labels[rows], weights=weights
         )
 
-    def chunks(self) -> Iterator["Predictions"]:
-        return map(self.take, row_slices(len(self), self.classes))
+    def chunks(self, width: int | None = None) -> Iterator["Predictions"]:
+        """``width`` is that of the arrays that will be made of a chunk; by default, the rows'."""
+        return map(self.take, row_slices(len(self), width or self.classes))
 
     def mean(self, values: Array) -> float:
         return float(np.average(values, weights=self.weights))
@@ -62,32 +64,24 @@ class Predictions:
         if self.scores.ndim == 1:
             return np.stack([self.column(0), self.column(1)], 1)
         if self.from_logits:
-            exponentials = self._exponentials()[1]
+            logits = torch.from_numpy(self.scores.astype(np.float64, order="C"))
+            exponentials = logits.sub_(logits.amax(1, keepdim=True)).exp_()
             return exponentials.div_(exponentials.sum(1, keepdim=True)).numpy()
         probs = self.scores.astype(np.float64)
         if self.classes == 2:
             probs[:, 0] = self.column(0)
         return probs
 
-    def _exponentials(self) -> tuple[torch.Tensor, torch.Tensor]:
-        logits = torch.from_numpy(self.scores.astype(np.float64, order="C"))
-        peaks = logits.amax(1, keepdim=True)
-        return peaks, logits.sub_(peaks).exp_()
-
     @cached_property
-    def normalisers(self) -> tuple[Array, Array]:
-        """Each row's largest logit, and its sum of exponentials once that is subtracted."""
-        peaks, sums = np.empty((2, len(self)))
-        for rows in row_slices(len(self), self.classes):
-            peak, exponentials = self.take(rows)._exponentials()
-            peaks[rows], sums[rows] = peak[:, 0].numpy(), exponentials.sum(1).numpy()
-        return peaks, sums
+    def peaks(self) -> Peaks:
+        """Of scores [N, C]. For logits, with the sums."""
+        return row_peaks(self.scores, self.from_logits)
 
     def _as_probs(self, scores: Array) -> Array:
         """Takes scores [..., N], one from each row."""
         wide = scores.astype(np.float64, order="C")
         if self.from_logits:
-            peaks, sums = self.normalisers
+            peaks, _, sums = self.peaks
             wide -= peaks
             torch.from_numpy(wide).exp_()
             wide /= sums
@@ -117,13 +111,19 @@ class Predictions:
         """The first class with the largest score."""
         if self.scores.ndim == 1:
             return (self.scores > 0.5).astype(np.int64)
-        return self.scores.argmax(1)
+        return self.peaks.places if "peaks" in vars(self) else row_peaks(self.scores).places
 
     def chosen(self, indices: Array) -> Array:
         """Each row's probability of the class with its index."""
         if self.classes == 2:
             return np.where(indices, self.column(1), self.column(0))
         return self._as_probs(self.scores[np.arange(len(self)), indices])
+
+    def confidence(self) -> Array:
+        """Each row's largest probability."""
+        if self.classes == 2:
+            return self.chosen(self.predicted)
+        return 1 / self.peaks.sums if self.from_logits else self.peaks.values
 
     def level(self, level: str | None) -> str:
         """Checks a level of the binned metrics, and fills in its default."""
@@ -139,7 +139,8 @@ class Predictions:
         if level == "positive":
             yield Pairs(self.column(1), self.labels == 1)
         elif level == "top_label":
-            yield Pairs(self.chosen(self.predicted), self.labels == self.predicted)
+            confidence = self.confidence()  # first, so that `predicted` reuses its pass
+            yield Pairs(confidence, self.labels == self.predicted)
         else:
             for index, column in enumerate(self.columns()):
                 yield Pairs(column, self.labels == index)

@@ -21,6 +21,7 @@ from fastcal.metrics._arrays import (
 from fastcal.metrics._predictions import Predictions, row_slices
 from fastcal.ops._checks import check_flag, check_integer
 from fastcal.ops._labels import IGNORE_INDEX
+from fastcal.ops._peaks import row_peaks
 
 _RANGE_SLACK = 1e-4
 _SUM_SLACK = 0.01  # enough for bfloat16
@@ -54,9 +55,7 @@ def _bad_rows(scores: Array, from_logits: bool) -> Array:
         inside = (scores >= -_RANGE_SLACK) & (scores <= 1 + _RANGE_SLACK)
         return np.isnan(scores) if from_logits else ~inside
     if from_logits:
-        if np.isfinite(scores.min()) and np.isfinite(scores.max()):
-            return np.zeros(len(scores), dtype=bool)
-        return ~np.isfinite(scores.max(1))
+        return ~np.isfinite(row_peaks(scores).values)
     with np.errstate(invalid="ignore", over="ignore"):
         misses = np.abs(np.einsum("ij->i", scores) - 1)
         bad = ~(misses <= _SUM_SLACK)
@@ -86,7 +85,8 @@ def _complaint(name: str, row: Array, index: int, from_logits: bool) -> str:
 def check_scores(
     scores: Array, from_logits: bool, kept: Array | None = None, name: str = "probs"
 ) -> None:
-    for rows in row_slices(len(scores), scores[:1].size):
+    # The check of logits makes nothing as wide as a row.
+    for rows in row_slices(len(scores), 1 if from_logits else scores[:1].size):
         bad = _bad_rows(scores[rows], from_logits)
         bad = bad if kept is None else bad & kept[rows]
         if bad.any():

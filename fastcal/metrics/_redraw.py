@@ -46,7 +46,7 @@ def _label_draws(
     """
     edges, others = _class_edges(predictions.take(slice(whole_rows))), slice(whole_rows, None)
     predicted = predictions.predicted[others, None].astype(np.int32)
-    confidence = predictions.chosen(predictions.predicted)[others, None]
+    confidence = predictions.confidence()[others, None]
     step = max(_LABELS_AT_ONCE // len(predictions), 1)
     for start in range(0, draws + 1, step):
         uniform = random.random((len(predictions), min(step, draws + 1 - start)))

@@ -17,6 +17,8 @@ _MAX_UNITS = 10_000
 
 
 class Interval(NamedTuple):
+    """An estimate, and the ends of its confidence interval."""
+
     estimate: float
     low: float
     high: float

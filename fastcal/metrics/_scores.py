@@ -23,7 +23,7 @@ def log_losses(predictions: Predictions, zero_probability: float) -> Array:
     check_number("zero_probability", zero_probability, 0, 1)
     with np.errstate(divide="ignore"):
         if predictions.from_logits:
-            peaks, sums = predictions.normalisers
+            peaks, _, sums = predictions.peaks
             own = predictions.scores[np.arange(len(predictions)), predictions.labels]
             losses = (peaks - own) + np.log(sums)
         else:

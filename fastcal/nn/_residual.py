@@ -1,7 +1,9 @@
 """The backbone for tables."""
 
+import torch
 from torch import Tensor, nn
 
+from fastcal.nn._dropout import apply_dropout
 from fastcal.ops._checks import check_integer, check_number
 
 
@@ -17,4 +19,7 @@ class ResidualFeatures(nn.Module):
         self.dropout = nn.Dropout(check_number("dropout", dropout, 0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.dropout(self.linear(x).relu() + self.projection(x))
+        features = self.linear(x).relu() + self.projection(x)
+        if not torch.jit.is_scripting():
+            return apply_dropout(self.dropout, features)
+        return self.dropout(features)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from fastcal.objectives._gather import joined_batch
 from fastcal.ops._cdf import head_gaps, head_log_probs, head_nll
-from fastcal.ops._checks import check_choice, check_flag, check_integer, check_number
+from fastcal.ops._checks import check_choice, check_flag, check_integer, check_number, check_tensor
+from fastcal.ops._constants import constant
+from fastcal.ops._fused import is_readable
 from fastcal.ops._labels import IGNORE_INDEX, class_indices
 from fastcal.ops._pair_options import LEVELS, LOSS_KERNELS, check_bandwidth
 from fastcal.ops._smmd import smmd_loss
@@ -32,8 +34,8 @@ class Objective:
     def _check_head(self, head: "Head") -> None:
         """Raises if the head does not suit."""
 
-    def _nll(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
-        return head_nll(head.family, head.raw(features), labels, head.t0, "mean", self.ignore_index)
+    def _nll(self, head: "Head", raw: Tensor, labels: Tensor) -> Tensor:
+        return head_nll(head.family, raw, labels, head.t0, "mean", self.ignore_index)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class NLL(Objective):
     """
 
     def __call__(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
-        return self._nll(head, features, labels)
+        return self._nll(head, head.raw(features), labels)
 
 
 @dataclass(frozen=True)
@@ -124,25 +126,36 @@ class ICALD(Objective):
 
     def __call__(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
         self._check_head(head)
-        likelihood = self._nll(head, features, labels)
-        stream = features.detach()
-        if self.gradient_scale:
-            stream = stream + self.gradient_scale * (features - stream)
+        check_tensor("features", features)
         anchors = self._draw(features)
-        return likelihood + self.beta * self._penalty(head, stream, labels, anchors)
+        at_one, at_anchors = self._streams(head, features, anchors)
+        likelihood = self._nll(head, at_one, labels)
+        return likelihood.add(self._penalty(head, at_anchors, labels, anchors), alpha=self.beta)
 
     def _check_head(self, head: "Head") -> None:
         if not hasattr(head, "anchor"):
             raise TypeError(f"ICALD needs head to be an AnchoredHead, got {type(head).__name__}")
 
+    def _streams(self, head: Any, features: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        """Raw outputs at the anchor 1, and [K, ..., width] at the others."""
+        join = getattr(type(head), "_joined_streams", None)
+        if join and (joined := join(head, features, anchors, self.gradient_scale)):
+            return joined
+        stream = features.detach()
+        if self.gradient_scale:
+            stream = stream + self.gradient_scale * (features - stream)
+        return head.raw(features), head.raw(stream, anchors).movedim(-2, 0)
+
     def _draw(self, features: Tensor) -> Tensor:
         dtype = torch.promote_types(features.dtype, torch.float32)
         if not isinstance(self.anchors, int):
-            return torch.tensor(self.anchors, dtype=dtype, device=features.device)
+            return constant(self.anchors, dtype, features.device)
         return torch.rand(self.anchors, dtype=dtype, device=features.device)
 
-    def _penalty(self, head: "Head", features: Tensor, labels: Tensor, anchors: Tensor) -> Tensor:
-        raw = head.raw(features, anchors)  # type: ignore[call-arg]
-        counted = (labels.long() != self.ignore_index).unsqueeze(-1)
-        gaps = torch.where(counted, head_gaps(head.family, raw, anchors, head.t0), 0)
+    def _penalty(self, head: "Head", raw: Tensor, labels: Tensor, anchors: Tensor) -> Tensor:
+        counted = labels.long() != self.ignore_index
+        each = anchors.view(-1, *[1] * labels.ndim).expand(raw.shape[:-1])
+        if is_readable(counted) and counted.all():
+            return head_gaps(head.family, raw, each, head.t0, "mean")
+        gaps = torch.where(counted, head_gaps(head.family, raw, each, head.t0), 0)
         return gaps.sum() / (counted.sum() * len(anchors))

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastcal.ops._cdf_kernels import cdf_op
 from fastcal.ops._checks import (
+    are_alike_on_cpu,
     check_choice,
     check_class_axis,
     check_floats,
@@ -13,6 +15,7 @@ from fastcal.ops._checks import (
     check_same_device,
     computable,
 )
+from fastcal.ops._fused import is_readable
 from fastcal.ops._labels import IGNORE_INDEX, class_indices
 from fastcal.reference._cdf import anchor_gaps, nll, softmax_log_probs
 from fastcal.reference._families import FAMILIES
@@ -66,7 +69,8 @@ def _parameters(family: str, params: Sequence[Tensor]) -> list[Tensor]:
 
 def _normalise(family: str, readout: str, params: Sequence[Tensor], t0: float | None) -> Tensor:
     check_choice("family", family, FAMILIES)
-    inputs = _parameters(family, params)
+    is_usual = len(params) == len(HEAD_PARAMS[family]) and are_alike_on_cpu(params)
+    inputs = list(params) if is_usual else _parameters(family, params)
     return cdf_op(inputs, family, readout, False, threshold(family, t0), "none", IGNORE_INDEX)
 
 
@@ -244,11 +248,16 @@ def head_nll(
     classes = width - 1 if family == "gumbel" else width // len(HEAD_PARAMS[family])
     labels = class_indices(labels, "raw", raw, classes, ignore_index)
     if family not in FAMILIES:
+        if raw.ndim == 2 and is_readable(labels):  # they are checked, so torch will not refuse any
+            log_probs = head_log_probs(family, raw, t0)
+            return F.nll_loss(log_probs, labels, ignore_index=ignore_index, reduction=reduction)
         return nll(head_log_probs(family, raw, t0), labels, reduction, ignore_index)
     point = threshold(family, t0)
     return cdf_op([*inputs, labels], family, "nll", True, point, reduction, ignore_index)
 
 
-def head_gaps(family: str, raw: Tensor, anchors: Tensor, t0: float | None) -> Tensor:
-    """The penalty for each row and anchor."""
-    return _penalty(family, _head_inputs(family, raw), True, anchors, t0, "none")
+def head_gaps(
+    family: str, raw: Tensor, anchors: Tensor, t0: float | None, reduction: str = "none"
+) -> Tensor:
+    """The penalty for each row and anchor, or their mean."""
+    return _penalty(family, _head_inputs(family, raw), True, anchors, t0, reduction)

@@ -4,13 +4,15 @@ Its inputs are the family's parameters, or with ``raw`` one tensor of head outpu
 labels for the readout ``"nll"`` or the anchors for ``"penalty"``.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastcal.ops._fused import FusedOp, Signature, address, kernels_for
+from fastcal.ops import _extension
+from fastcal.ops._fused import FusedOp, Shortcut, Signature, address, is_last_backward, kernels_for
 from fastcal.reference import _cdf as twins
 from fastcal.reference._families import FAMILIES
 
@@ -25,6 +27,10 @@ def _as_rows(tensor: Tensor) -> Tensor:
     if tensor.is_contiguous():
         return tensor
     return tensor.reshape(-1, tensor.shape[-1]) if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def _allocate_like(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
 def _matrices(tensors: Sequence[Tensor], blocks: int) -> list[tuple[int, int]]:
@@ -92,7 +98,7 @@ def _allocate(
     first = inputs[0]
     if readout not in _LOSSES:
         if not raw:
-            return torch.empty_like(first, memory_format=torch.contiguous_format), None
+            return _allocate_like(first), None
         return first.new_empty((*first.shape[:-1], first.shape[-1] // _blocks(family, raw))), None
     if reduction == "none":
         return first.new_empty(first.shape[:-1]), None
@@ -106,10 +112,9 @@ def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | 
     kernels, context = kernels_for(result)
     values, total = (result, None) if weight is None else (None, result)
     kernels.cdf_forward(
-        context, problem, address(values), address(total), address(weight), reduction == "mean"
+        context, problem, address(values), address(total), address(weight), reduction == "mean", 0
     )
-    # The CPU's backward pass is quicker with the probabilities. A GPU would rather not read them.
-    return result, result if readout == "probs" and not raw and result.is_cpu else weight
+    return result, weight
 
 
 def _differentiable(inputs: Sequence[Tensor], *options: Any) -> Sequence[Tensor]:
@@ -122,13 +127,12 @@ def _backward(
     family, readout, raw, t0, reduction, ignore_index = options
     problem, _alive = _problem(inputs, family, readout, raw, t0, ignore_index)
     params = inputs[:-1] if readout in _LOSSES else inputs
-    gradients = [torch.empty_like(x, memory_format=torch.contiguous_format) for x in params]
+    gradients = [_allocate_like(x) for x in params]
     by_anchor = params[0].new_empty(params[0].shape[:-1]) if readout == "penalty" else None
-    weight = probs = None
+    weight = None
     if readout not in _LOSSES:
         upstream = _as_rows(upstream)
         upstream_matrix = _matrices([upstream], 1)[0]
-        probs = state.contiguous() if state is not None and state.numel() else None
     elif reduction == "none":
         upstream = upstream.contiguous()
         upstream_matrix = (upstream.data_ptr(), 1)
@@ -141,13 +145,86 @@ def _backward(
         problem,
         upstream_matrix,
         address(weight),
-        address(probs),
+        0,
+        0,
         matrices,
         address(by_anchor),
     )
     if by_anchor is not None:
         gradients.append(by_anchor.sum_to_size(inputs[-1].shape))
     return gradients
+
+
+def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Shortcut:
+    """Keeps one number beside each probability, which spares the backward pass its exponentials.
+
+    At batch sizes this op's time is Python's, so it builds its problem without ``_problem``.
+    """
+    probs = torch.empty_like(params[0], memory_format=torch.contiguous_format)
+    factors, classes = torch.empty_like(probs), probs.shape[-1]
+    is_double, rows = probs.dtype == torch.float64, probs.numel() // classes
+    layout = _FAMILY_INDEX[family], _READOUTS["probs"], is_double, False, rows, classes, t0
+
+    def locate(tensors: Sequence[Tensor], alive: list[Tensor]) -> list[tuple[int, int]]:
+        matrices = []
+        for tensor in tensors:
+            if tensor.is_contiguous():
+                matrices.append((tensor.data_ptr(), classes))
+            else:
+                alive.append(_as_rows(tensor))
+                matrices += _matrices(alive[-1:], 1)
+        return matrices
+
+    def finish(params: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
+        alive = probs, factors = [kept[0].contiguous(), kept[1].contiguous()]
+        gradients = [torch.empty_like(probs) for _ in params]
+        kernels, context = kernels_for(probs)
+        problem = (*layout, locate(params, alive), 0, 0, 0, 0)
+        above, below = locate((upstream,), alive)[0], locate(gradients, alive)
+        kernels.cdf_backward(
+            context, problem, above, 0, probs.data_ptr(), factors.data_ptr(), below, 0
+        )
+        return gradients
+
+    alive: list[Tensor] = []
+    kernels, context = kernels_for(probs)
+    problem = (*layout, locate(params, alive), 0, 0, 0, 0)
+    kernels.cdf_forward(context, problem, probs.data_ptr(), 0, 0, False, factors.data_ptr())
+    return Shortcut(probs, None, (probs, factors), finish)
+
+
+def _nll_with_gradient(
+    inputs: Sequence[Tensor], family: str, t0: float, reduction: str, ignore_index: int
+) -> Shortcut:
+    raw = inputs[0]
+    loss, weight, gradient = raw.new_empty(()), raw.new_empty(()), _allocate_like(raw)
+    problem, _alive = _problem(inputs, family, "nll", True, t0, ignore_index)
+    kernels, context = kernels_for(raw)
+    matrices = _matrices([gradient], _blocks(family, True))
+    kernels.cdf_nll_with_gradient(
+        context, problem, loss.data_ptr(), weight.data_ptr(), reduction == "mean", matrices
+    )
+    return Shortcut(loss, weight, (gradient,), _scale_gradient)
+
+
+def _scale_gradient(_: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
+    (gradient,), scale = kept, upstream.item()
+    if scale == 1 and is_last_backward():
+        return [gradient]
+    scaled = gradient * upstream
+    return [scaled if math.isfinite(scale) else scaled.where(gradient != 0, 0)]  # for ignored rows
+
+
+def _shortcut(inputs: Sequence[Tensor], *options: Any) -> Shortcut | None:
+    family, readout, raw, t0, reduction, ignore_index = options
+    # A GPU would rather compute again than read memory, and its kernels have no such entry point.
+    if not (inputs[0].is_cpu and hasattr(_extension.kernels["cpu"], "cdf_nll_with_gradient")):
+        return None
+    if readout == "probs" and not raw:
+        return _probs_with_factors(inputs, family, t0)
+    if readout == "nll" and reduction != "none":
+        return _nll_with_gradient(inputs, family, t0, reduction, ignore_index)
+    return None
 
 
 def _twin(inputs: Sequence[Tensor], *options: Any) -> Tensor:
@@ -170,4 +247,5 @@ cdf_op = FusedOp(
     twin=_twin,
     backward=_backward,
     differentiable=_differentiable,
+    shortcut=_shortcut,
 )

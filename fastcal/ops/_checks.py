@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -78,6 +78,21 @@ def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) 
         raise ValueError(
             f"{name} must be on the device of {other_name}, {other.device}, got {value.device}"
         )
+
+
+def are_alike_on_cpu(tensors: Sequence[Tensor]) -> bool:
+    """The usual case in one loop: dense float32 rows of one shape, which need no other check."""
+    shape = None
+    for tensor in tensors:
+        if type(tensor) is not Tensor or tensor.dtype != torch.float32 or not tensor.is_cpu:
+            return False
+        if tensor.is_nested or tensor.layout != torch.strided:
+            return False
+        if shape is None:
+            shape = tensor.shape
+        elif tensor.shape != shape:
+            return False
+    return shape is not None and len(shape) > 0 and shape[-1] > 0
 
 
 def computable(*tensors: Tensor) -> list[Tensor]:

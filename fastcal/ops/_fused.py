@@ -5,9 +5,12 @@ op costs more than the kernel at batch sizes. Whatever traces or intercepts call
 registered op. Transforms that need a differentiable or batchable body get the twin.
 """
 
+import functools
+import multiprocessing
+import os
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +24,9 @@ Signature = Sequence[tuple[Sequence[Sequence[int]], torch.dtype]]
 Gradients = Sequence[Tensor | None]
 
 _LIBRARY = torch.library.Library("fastcal", "DEF")
+_ON_CPU, _IMPORTED_IN = torch.empty(0, device="cpu"), os.getpid()
 _PLAIN = (Tensor, torch.nn.Parameter)
+_any_requires_grad = torch._C._any_requires_grad
 
 
 def _under_transform() -> bool:
@@ -61,22 +66,49 @@ def kernels_for(
     tensor: Tensor, report: Callable[[float], None] | None = None
 ) -> tuple[ModuleType, tuple[Any, ...]]:
     """The kernels for a tensor's device, and the context that they take first."""
+    if tensor.is_cpu and "cpu" in _extension.kernels:
+        return _extension.kernels["cpu"], (torch.get_num_threads(), 0, 0, _allocate, report)
     device = tensor.device
-    device_type = "cpu" if tensor.is_cpu else device.type
-    if device_type not in _extension.kernels:  # a program that was exported elsewhere
-        raise RuntimeError(f"this op needs fastcal's kernels, but {why_no_kernels(device_type)}")
+    if device.type not in _extension.kernels:  # a program that was exported elsewhere
+        raise RuntimeError(f"this op needs fastcal's kernels, but {why_no_kernels(device.type)}")
+    stream = torch.cuda.current_stream(device).cuda_stream
+    allocate = functools.partial(_allocate, device=device)
+    return _extension.kernels[device.type], (1, device.index, stream, allocate, report)
 
-    def allocate(size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=device)
 
-    place = (
-        (0, 0) if tensor.is_cpu else (device.index, torch.cuda.current_stream(device).cuda_stream)
-    )
-    return _extension.kernels[device_type], (torch.get_num_threads(), *place, allocate, report)
+def kernels_for_arrays() -> tuple[ModuleType, tuple[Any, ...]] | None:
+    """The same for NumPy arrays, or None if the twin is to run.
+
+    A forked process gets one thread, since OpenMP would wait for those of its parent.
+    """
+    if runs_on_twin(_ON_CPU):
+        return None
+    kernels, (threads, *rest) = kernels_for(_ON_CPU)
+    is_forked = os.getpid() != _IMPORTED_IN or multiprocessing.parent_process() is not None
+    return kernels, (1 if is_forked else threads, *rest)
+
+
+def _allocate(size: int, device: torch.device | str = "cpu") -> Tensor:
+    return torch.empty(size, dtype=torch.uint8, device=device)
 
 
 def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
+
+
+class Shortcut(NamedTuple):
+    """A forward pass that has done some of the backward pass's work."""
+
+    result: Tensor
+    state: Tensor | None
+    kept: tuple[Tensor, ...]
+    # ``(inputs, kept, upstream)`` gives what ``backward`` would.
+    finish: Callable[[Sequence[Tensor], Sequence[Tensor], Tensor], list[Tensor]]
+
+
+def is_last_backward() -> bool:
+    """Whether the running backward pass frees its graph, so that saved tensors may be reused."""
+    return not torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 class FusedOp:
@@ -87,12 +119,12 @@ class FusedOp:
         signature: ``(inputs, *options)`` gives the shapes that each input may have, and its
             dtype. A traced program can call a registered op on anything, so that checks.
         allocate: ``(inputs, *options)`` gives the empty result, and the state or None.
-        forward: ``(inputs, *options)`` gives those two, filled. In place of None it may offer
-            the result as the state, which only a plain eager backward pass then gets.
+        forward: ``(inputs, *options)`` gives those two, filled.
         twin: ``(inputs, *options)`` gives the result in plain PyTorch.
         backward: ``(inputs, state, upstream, *options)`` gives contiguous gradients of the
             leading inputs. None for an op that is not differentiable.
         differentiable: ``(inputs, *options)`` gives those leading inputs.
+        shortcut: ``(inputs, *options)`` gives a quicker way for plain eager autograd, or None.
     """
 
     def __init__(
@@ -106,9 +138,10 @@ class FusedOp:
         twin: Callable[..., Tensor],
         backward: Callable[..., list[Tensor]] | None = None,
         differentiable: Callable[..., Sequence[Tensor]] = lambda inputs, *options: inputs[:1],
+        shortcut: Callable[..., Shortcut | None] = lambda inputs, *options: None,
     ) -> None:
         self.name, self.signature, self.allocate = name, signature, allocate
-        self.forward, self.twin, self.backward = forward, twin, backward
+        self.forward, self.twin, self.backward, self.shortcut = forward, twin, backward, shortcut
         options = options and f", {options}"
         self.registered = _register(
             name,
@@ -142,8 +175,8 @@ class FusedOp:
             return self.twin(inputs, *options)
         if _is_intercepted(inputs):
             return self.registered(inputs, *options)[0]
-        if torch.is_grad_enabled() and self.backward is not None:
-            return _Fused.apply(self, options, *inputs)
+        if self.backward is not None and torch.is_grad_enabled() and _any_requires_grad(*inputs):
+            return _apply_fused(self, options, *inputs)
         return self.forward(inputs, *options)[0]
 
     def _check(
@@ -175,7 +208,7 @@ class FusedOp:
         return self.backward(inputs, state, upstream, *options)
 
     def _save_registered(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.op, ctx.options, ctx.state_is_result = self, inputs[1:], False
+        ctx.op, ctx.options, ctx.count, ctx.finish = self, inputs[1:], len(inputs[0]), None
         ctx.save_for_backward(output[1], *inputs[0])
         ctx.mark_non_differentiable(output[1])
 
@@ -189,15 +222,16 @@ def _register(name: str, schema: str, kernel: Callable[..., Any], fake: Callable
 
 
 def _with_state(result: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    return result, result.new_empty(0) if state is None or state is result else state
+    return result, result.new_empty(0) if state is None else state
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, op: FusedOp, options: Options, *inputs: Tensor) -> Tensor:
-        result, state = op.forward(inputs, *options)
-        ctx.op, ctx.options, ctx.state_is_result = op, options, state is result
-        ctx.save_for_backward(state, *inputs)
+        done = op.shortcut(inputs, *options) or (*op.forward(inputs, *options), (), None)
+        result, state, kept, ctx.finish = done
+        ctx.op, ctx.options, ctx.count = op, options, len(inputs)
+        ctx.save_for_backward(state, *inputs, *kept)
         return result
 
     @staticmethod
@@ -205,8 +239,13 @@ class _Fused(torch.autograd.Function):
         return None, None, *_backward(ctx, upstream)
 
 
+# What Function.apply calls once it has ruled out torch.func, as FusedOp already has.
+_apply_fused = super(torch.autograd.Function, _Fused).apply
+
+
 def _backward(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
-    state, *inputs = ctx.saved_tensors
+    state, *saved = ctx.saved_tensors
+    inputs = saved[: ctx.count]
     gradients: Gradients
     if _under_transform() or torch._C._functorch.is_legacy_batchedtensor(upstream):
         report_fallback(upstream.device.type, True)
@@ -214,11 +253,14 @@ def _backward(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
         with torch.enable_grad():
             inputs = _aliases(inputs)
             result = ctx.op.twin(inputs, *ctx.options)
-            gradients = _differentiate([result], [upstream], inputs, create_graph)
+            gradients = differentiate([result], [upstream], inputs, create_graph)
     elif not torch.is_grad_enabled() and not _is_intercepted((upstream, *inputs)):
-        gradients = ctx.op.backward(inputs, state, upstream, *ctx.options)
+        if ctx.finish:
+            gradients = ctx.finish(inputs, saved[ctx.count :], upstream)
+        else:
+            gradients = ctx.op.backward(inputs, state, upstream, *ctx.options)
     else:
-        if state is None or ctx.state_is_result:
+        if state is None:
             state = inputs[0].new_empty(0)
         gradients = _FusedGradient.apply(ctx.op, ctx.options, state, upstream, *inputs)
     return [*gradients, *[None] * (len(inputs) - len(gradients))]
@@ -240,8 +282,8 @@ class _FusedGradient(torch.autograd.Function):
         create_graph = torch.is_grad_enabled()
         with torch.enable_grad():
             upstream, *inputs = _aliases(ctx.saved_tensors)
-            firsts = _differentiate([ctx.op.twin(inputs, *ctx.options)], [upstream], inputs, True)
-            seconds = _differentiate(firsts, cotangents, [upstream, *inputs], create_graph)
+            firsts = differentiate([ctx.op.twin(inputs, *ctx.options)], [upstream], inputs, True)
+            seconds = differentiate(firsts, cotangents, [upstream, *inputs], create_graph)
         return None, None, None, *seconds
 
 
@@ -250,7 +292,7 @@ def _aliases(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor.view_as(tensor) for tensor in tensors]
 
 
-def _differentiate(
+def differentiate(
     outputs: Gradients, cotangents: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool
 ) -> Gradients:
     pairs = [

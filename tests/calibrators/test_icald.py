@@ -1,6 +1,7 @@
 """The ICALD adapters, against known truths and direct minimisation."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -135,3 +136,15 @@ def test_features_repair_what_the_outputs_do_not_show():
 def test_bad_options_are_named(name, value):
     with pytest.raises((TypeError, ValueError), match=name):
         ICALDHeadAdapter(**{name: value}).fit(torch.randn(30, 9), torch.arange(30) % 3)
+
+
+@pytest.mark.parametrize("family", HEAD_PARAMS)
+def test_no_head_turns_certain_on_rows_that_are_all_right(family):
+    torch.manual_seed(0)
+    head = fastcal.nn.DistributionHead(8, 2, family).requires_grad_(False)
+    features = torch.randn(60, 8)
+    labels, raw = head(features).argmax(1), head.raw(features)
+    adapter = ICALDHeadAdapter(family=family, random_state=0)
+    with warnings.catch_warnings(record=True):  # some families have a best finite scale
+        adapter.fit(raw, labels)
+    assert metrics.nll(adapter.predict_proba(raw), labels) > 0.9 / 61

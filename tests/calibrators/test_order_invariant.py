@@ -98,6 +98,26 @@ def test_warns_when_no_scale_is_best(kind, case):
 
 
 @both
+@pytest.mark.parametrize("rows", [10, 60, 1000])
+def test_rows_that_are_all_right_give_only_the_certainty_of_their_number(kind, rows):
+    logits = calibrated(rows)[0]
+    labels = logits.argmax(1)
+    with pytest.warns(ConvergenceWarning, match="every row is right"):
+        network = fit(logits, labels, kind)
+    assert network.n_epochs_ == 0
+    assert metrics.nll(network.predict_proba(logits), labels) == pytest.approx(1 / (rows + 1), 0.05)
+
+
+@both
+def test_a_model_that_is_sure_and_right_is_left_alone(kind):
+    labels = np.arange(60) % 4
+    logits = 9.0 * np.eye(4)[labels]
+    with pytest.warns(ConvergenceWarning, match="every row is right"):
+        network = fit(logits, labels, kind)
+    np.testing.assert_allclose(network.predict_proba(logits), softmax(logits, 1))
+
+
+@both
 def test_warns_when_stopped_early(kind):
     with pytest.warns(ConvergenceWarning, match="max_epochs=1"):
         assert fit(*bent(3000)[:2], kind, max_epochs=1).n_epochs_ == 1
@@ -123,7 +143,7 @@ def test_a_held_out_gain_counts_only_if_the_training_rows_share_it(is_shared):
 
     start, weights = {"x": torch.zeros(1).double()}, torch.ones(100).double()
     descent, random = Descent(0.1, 0, 10, 20), np.random.default_rng(0)
-    network, _, epochs = descent.run(start, losses, judged, weights, 1, random)
+    network, _, epochs = descent.run(start, losses, judged, weights, 1, random, all_right=False)
     assert (epochs > 0) == is_shared
     assert float(network["x"]) == pytest.approx(int(is_shared), abs=0.01)
 

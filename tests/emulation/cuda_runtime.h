@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -23,6 +24,9 @@ struct dim3 {
 };
 inline dim3 threadIdx, blockIdx, gridDim;
 
+// Kernels and memsets so far. Tests read it through ctypes.
+extern "C" [[gnu::visibility("default")]] int64_t emulated_launches;
+
 namespace emulation {
 
 enum class Scope { kWarp, kBlock };
@@ -35,8 +39,15 @@ void require(bool condition, const char* otherwise);
 
 }  // namespace emulation
 
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+inline void __stwb(uint4* target, uint4 value) { *target = value; }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
 inline void __syncthreads() { emulation::exchange(emulation::Scope::kBlock, 0); }
 inline bool __syncthreads_or(bool value) { return emulation::any(emulation::Scope::kBlock, value); }
+inline void __threadfence() {}
 
 inline bool __any_sync(unsigned mask, bool value) {
   emulation::require(mask == ~0u, "only whole warps are emulated");
@@ -60,6 +71,11 @@ T atomicAdd(T* target, T value) {
   return (*target += value) - value;
 }
 
+template <class T>
+T atomicExch(T* target, T value) {
+  return std::exchange(*target, value);
+}
+
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
 using cudaStream_t = struct Stream*;
 
@@ -70,6 +86,7 @@ inline cudaError_t cudaGetDevice(int* device) {
   return cudaSuccess;
 }
 inline cudaError_t cudaMemsetAsync(void* memory, int byte, size_t size, cudaStream_t) {
+  ++emulated_launches;
   std::memset(memory, byte, size);
   return cudaSuccess;
 }
@@ -80,6 +97,7 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Args), dim3 grid, dim3 block, void**
   if (grid.x == 0 || grid.x >> 31 || block.x == 0 || block.x > 1024) {
     return cudaErrorInvalidConfiguration;
   }
+  ++emulated_launches;
   emulation::run_grid(grid.x, block.x, [&] { kernel(*static_cast<Args*>(args[0])); });
   return cudaSuccess;
 }

@@ -16,6 +16,8 @@
 #include <sanitizer/common_interface_defs.h>
 #endif
 
+int64_t emulated_launches = 0;
+
 namespace emulation {
 namespace {
 

@@ -40,6 +40,16 @@ def test_any_strides(kernel_device, name, layout):
         )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_rows_apart_in_memory_at_every_vector_width(kernel_device, dtype):
+    for classes in (*range(2, 19), 31, 32, 33, 49):
+        raw = torch.randn(37, 3 * classes, dtype=dtype, device=kernel_device).requires_grad_()
+        labels = torch.randint(classes, (37,), device=kernel_device)
+        found = value_and_gradients(fastcal.ald_nll, [raw, labels])
+        with fastcal.backend("reference"):
+            torch.testing.assert_close(found, value_and_gradients(fastcal.ald_nll, [raw, labels]))
+
+
 @pytest.mark.parametrize("name", OPS)
 def test_gradient_of_a_sum(kernel_device, name):
     op, inputs = getattr(fastcal, name), leaves(op_inputs(name), kernel_device, torch.float64)

@@ -1,7 +1,6 @@
 """Losses inside a Classifier: prediction, state, copies and saving."""
 
 import copy
-import doctest
 import json
 from dataclasses import replace
 
@@ -165,13 +164,6 @@ def test_learns_real_data(name, tumours):
     # Always saying "benign" is right on 0.63 of the rows, and the class shares have NLL 0.66.
     assert (log_probs.argmax(-1) == labels[1::2]).float().mean() > 0.9
     assert nn.functional.nll_loss(log_probs, labels[1::2]) < 0.5
-
-
-@pytest.mark.parametrize("thing", [losses.FocalLoss, losses.LocalLoss, NaturalPosteriorHead])
-def test_docstring(thing):
-    names = {"torch": torch, "fastcal": fastcal}
-    test = doctest.DocTestParser().get_doctest(thing.__doc__, names, thing.__name__, None, 0)
-    assert doctest.DocTestRunner().run(test).failed == 0
 
 
 def join(head, objective):

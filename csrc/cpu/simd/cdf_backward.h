@@ -7,10 +7,11 @@
 
 namespace fastcal::cpu::FASTCAL_ISA {
 
-// weigh(prob, upstream, row_term) gives the weights, with row_term from row_value.
+// weigh(prob, upstream, row_term) gives the weights, with row_term from row_value. The gradients
+// are multiplied by `scale` last.
 template <class Family, class T, class Weigh>
 void write_gradients(const CdfTile<Family, T>& tile, const CdfGradients& gradients,
-                     const T* upstream, Weigh weigh) {
+                     const T* upstream, Weigh weigh, T scale = 1) {
   const TileArrays<T> arrays = tile.arrays;
   spread_rows(arrays.row_value, tile.rows, tile.classes, arrays.spread);
   T *start[Family::kParams], *flat[Family::kParams];
@@ -23,7 +24,7 @@ void write_gradients(const CdfTile<Family, T>& tile, const CdfGradients& gradien
     const Vec<T> weight =
         weigh(place.read(arrays.prob), place.read(upstream), place.read(arrays.spread));
     for (int k = 0; k < Family::kParams; ++k) {
-      place.write(flat[k], weighted_slope(weight, place.read(arrays.slope[k])));
+      place.write(flat[k], weight == 0 ? Vec<T>{} : weight * place.read(arrays.slope[k]) * scale);
     }
   });
   for (int k = 0; k < Family::kParams; ++k) {
@@ -50,52 +51,73 @@ void backward_from_classes(const CdfTile<Family, T>& tile, const CdfGradients& g
   }
 }
 
-// With the probabilities at hand there is nothing to normalise, and the slopes go straight into the
-// gradients. Returns false, having written nonsense, if a parameter needs the careful way.
+// With the forward pass's probabilities and factors, no exponential is left to take. Returns false,
+// having written nonsense, if a row needs the careful way or a class has an infinite slope.
 template <class Family, class T>
-bool backward_from_saved_probs(CdfTile<Family, T>& tile, const CdfGradients& gradients) {
+FASTCAL_APART bool backward_from_factors(const CdfProblem& problem, const CdfTile<Family, T>& tile,
+                                         const CdfGradients& gradients) {
+  using V = Vec<T>;
+  constexpr int kParams = Family::kParams, kAhead = 512 / sizeof(T);
   const TileArrays<T> arrays = tile.arrays;
-  const int64_t start = tile.first_row * tile.classes;
+  const int64_t size = tile.size, start = tile.first_row * tile.classes;
   const T* probs = static_cast<const T*>(gradients.probs) + start;
+  const T* factors = static_cast<const T*>(gradients.factors) + start;
   const T* upstream = tile.flatten(gradients.upstream, arrays.upstream);
-  T* out[Family::kParams];
-  for (int k = 0; k < Family::kParams; ++k)
+  const T* param[kParams];
+  T* out[kParams];
+  for (int k = 0; k < kParams; ++k) {
+    param[k] = tile.flatten(problem.params[k], arrays.param[k]);
     out[k] = static_cast<T*>(gradients.params[k].data) + start;
-  for_each_whole_vector<T>(tile.size, [&](auto place) FASTCAL_LAMBDA {
+  }
+  for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
     place.write(arrays.temporary, place.read(upstream) * place.read(probs));
   });
   reduce_rows(arrays.temporary, tile.rows, tile.classes, arrays.row_value, Sum{});
-  T* mean = arrays.scaled;
-  spread_rows(arrays.row_value, tile.rows, tile.classes, mean);
+  spread_rows(arrays.row_value, tile.rows, tile.classes, arrays.spread);
 
-  Vec<T> doubt{};
-  tile.template for_each_term<Extra::kSlopes, false>(
-      [&](auto place, const auto& given, const auto& term) FASTCAL_LAMBDA {
-        const Vec<T> weight = place.read(probs) * (place.read(upstream) - place.read(mean));
-        for (int k = 0; k < Family::kParams; ++k) {
-          place.write(out[k], weighted_slope(weight, term.slope[k]));
-          if (Family::is_positive(k)) doubt = nan_unless_moderate(doubt, given[k]);
-        }
-      });
+  const T t0 = T(problem.t0);
+  V doubt{};
+  for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
+    prefetch(probs, place.at + size);
+    prefetch(upstream, place.at + size);
+    prefetch(factors, place.at + kAhead);
+    for (int k = 0; k < kParams; ++k) {
+      prefetch(param[k], place.at + kAhead);
+      prefetch(out[k], place.at + kAhead);
+    }
+    V values[kParams], slope[kParams], sum{};
+    for (int k = 0; k < kParams; ++k) values[k] = place.read(param[k]);
+    const V weight = place.read(probs) * (place.read(upstream) - place.read(arrays.spread));
+    Family::slopes(values, t0, Family::argument(values, t0), place.read(factors), slope);
+    for (int k = 0; k < kParams; ++k) {
+      slope[k] *= weight;
+      place.write(out[k], slope[k]);
+      sum = k == 0 ? slope[k] : sum + slope[k];
+    }
+    doubt += sum;
+  });
   return lane_bits<T>(doubt != doubt) == 0;
 }
 
 // Both losses depend on one class's probability, so their weights are a multiple of p - e_class.
 template <class Family, class T>
-void backward_from_loss(const CdfProblem& problem, const CdfTile<Family, T>& tile,
-                        const CdfGradients& gradients) {
+FASTCAL_APART void backward_from_loss(const CdfProblem& problem, const CdfTile<Family, T>& tile,
+                                      const CdfGradients& gradients) {
   const TileArrays<T>& arrays = tile.arrays;
-  const T weight = gradients.weight ? *static_cast<const T*>(gradients.weight) : T(1);
+  // A reduced loss takes its upstream gradient last, to round as one found in the forward pass
+  // does.
+  const T* given = static_cast<const T*>(gradients.upstream.data);
+  const T* weight = static_cast<const T*>(gradients.weight);
+  const T scale = weight ? *given : T(1);
   if (problem.readout == Readout::kPenalty) find_confidence_gaps(problem, tile);
   for (int64_t row = 0; row < tile.rows; ++row) {
     const int64_t index = tile.first_row + row;
-    const T upstream =
-        weight * static_cast<const T*>(gradients.upstream.data)[index * gradients.upstream.stride];
+    const T upstream = weight ? *weight : given[index * gradients.upstream.stride];
     T *prob = arrays.prob + row * tile.classes, &multiple = arrays.row_value[row];
     if (problem.readout == Readout::kPenalty) {
       const T confidence = arrays.row_value[row];
       const T by_anchor = -upstream * sign(arrays.row_temporary[row]);
-      if (gradients.anchors) static_cast<T*>(gradients.anchors)[index] = by_anchor;
+      if (gradients.anchors) static_cast<T*>(gradients.anchors)[index] = by_anchor * scale;
       prob[find_first(prob, tile.classes, confidence)] -= 1;
       multiple = by_anchor * confidence;
     } else if (problem.labels[index] == problem.ignore_index) {
@@ -108,16 +130,19 @@ void backward_from_loss(const CdfProblem& problem, const CdfTile<Family, T>& til
       multiple = T(kNan);
     }
   }
-  write_gradients(tile, gradients, arrays.prob,
-                  [](Vec<T> residual, Vec<T>, Vec<T> multiple) { return residual * multiple; });
+  write_gradients(
+      tile, gradients, arrays.prob,
+      [](Vec<T> residual, Vec<T>, Vec<T> multiple) { return residual * multiple; }, scale);
 }
 
 template <class T>
 void cdf_backward(const CdfProblem& problem, const CdfGradients& gradients, const CdfWork& work) {
   Families::visit(problem.family, [&](auto family) {
     for_each_tile<decltype(family), T>(problem, work, [&](auto& tile) {
-      if (gradients.probs && tile.size >= kLanes<T> && backward_from_saved_probs(tile, gradients))
+      if (gradients.factors && tile.size >= kLanes<T> &&
+          backward_from_factors(problem, tile, gradients))
         return;
+      tile.outputs = tile.rows_of(gradients.params, tile.first_row);
       tile.template normalise<Extra::kSlopes>(tile.arrays.prob);
       if (problem.readout == Readout::kNll || problem.readout == Readout::kPenalty) {
         backward_from_loss(problem, tile, gradients);

@@ -16,15 +16,26 @@ FASTCAL_APART void log_along(const T* prob, const T* mantissa, const T* exponent
 }
 
 template <class Tile, class T>
+void write_probs(Tile& tile, T* out, T* factors) {
+  tile.outputs = {{out, factors ? factors : out, out}};
+  if (factors && tile.size >= kLanes<T>) {
+    tile.template normalise<Extra::kFactors>(out, factors);
+  } else {
+    tile.template normalise<Extra::kNothing>(out);
+  }
+}
+
+template <class Tile, class T>
 void write_log_probs(Tile& tile, T* out) {
   const TileArrays<T>& arrays = tile.arrays;
+  tile.outputs = {{out, out, out}};
   tile.template normalise<Extra::kLogs>(arrays.prob);
   log_along(arrays.prob, arrays.mantissa, arrays.exponent, arrays.spread, tile.size, out);
 }
 
 // These two leave each row's loss in row_value and return how many rows count.
 template <class Family, class T>
-int64_t find_nll(const CdfProblem& problem, CdfTile<Family, T>& tile) {
+FASTCAL_APART int64_t find_nll(const CdfProblem& problem, CdfTile<Family, T>& tile) {
   const TileArrays<T>& arrays = tile.arrays;
   tile.template normalise<Extra::kLogs>(arrays.prob);
   T *prob = arrays.scaled, *mantissa = arrays.temporary, *exponent = arrays.row_temporary;
@@ -55,14 +66,15 @@ int64_t find_penalties(const CdfProblem& problem, CdfTile<Family, T>& tile) {
 
 template <class T>
 LossSum cdf_forward(const CdfProblem& problem, const CdfOutputs& outputs, const CdfWork& work) {
-  T* values = static_cast<T*>(outputs.values);
+  T *values = static_cast<T*>(outputs.values), *factors = static_cast<T*>(outputs.factors);
   LossSum total{0, 0};
   Families::visit(problem.family, [&](auto family) {
     for_each_tile<decltype(family), T>(problem, work, [&](auto& tile) {
       const int64_t start = tile.first_row * tile.classes;
+
       switch (problem.readout) {
         case Readout::kProbs:
-          return tile.template normalise<Extra::kNothing>(values + start);
+          return write_probs(tile, values + start, factors ? factors + start : nullptr);
         case Readout::kLogProbs:
           return write_log_probs(tile, values + start);
         case Readout::kNll:
@@ -73,9 +85,7 @@ LossSum cdf_forward(const CdfProblem& problem, const CdfOutputs& outputs, const 
           break;
       }
       const T* losses = tile.arrays.row_value;
-      double sum = 0;
-      for (int64_t row = 0; row < tile.rows; ++row) sum += losses[row];
-      total.sum += sum;
+      total.sum += sum_of(losses, tile.rows);
       if (values) __builtin_memcpy(values + tile.first_row, losses, tile.rows * sizeof(T));
     });
   });

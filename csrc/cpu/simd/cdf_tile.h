@@ -31,9 +31,21 @@ struct TileArrays {
   static T* take(T*& next, int64_t length) { return (next += length) - length; }
 };
 
+// Runs of memory that a later loop will read or write.
 template <class T>
-FASTCAL_APART void exp_along(const T* x, int64_t size, T* power, T* fraction) {
+struct Streams {
+  const T* starts[kMaxParams];
+
+  FASTCAL_INLINE void prefetch_at(int64_t at) const {
+    for (const T* start : starts) prefetch(start, at);
+  }
+};
+
+// This loop only computes, so memory meanwhile brings the `next` tile's parameters.
+template <class T>
+FASTCAL_APART void exp_along(const T* x, int64_t size, T* power, T* fraction, Streams<T> next) {
   for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
+    next.prefetch_at(place.at);
     const ExpParts<Vec<T>> parts = exp_parts<kHeadroomBits>(place.read(x));
     place.write(power, parts.power);
     place.write(fraction, parts.fraction);
@@ -77,7 +89,7 @@ FASTCAL_APART inline void softmax_rows(const TileArrays<double>& wide, int64_t r
 }
 
 // What a readout needs beside the probabilities.
-enum class Extra { kNothing, kLogs, kSlopes };
+enum class Extra { kNothing, kLogs, kFactors, kSlopes };
 
 template <class Family, class T>
 class CdfTile {
@@ -104,32 +116,55 @@ class CdfTile {
     copy_rows(start, matrix.stride, stage, classes, rows, classes);
     return stage;
   }
+  // Where the parameters' or their gradients' tile from `row` lies, in runs of `size`.
+  Streams<T> rows_of(const Matrix (&matrices)[kMaxParams], int64_t row) const {
+    Streams<T> runs;
+    for (int k = 0; k < kMaxParams; ++k) {
+      const Matrix matrix = matrices[problem_.raw ? 0 : k % kParams];
+      const int64_t offset = row * matrix.stride + (problem_.raw ? k % kParams * size : 0);
+      runs.starts[k] = reinterpret_cast<const T*>(uintptr_t(matrix.data) + offset * sizeof(T));
+    }
+    return runs;
+  }
   bool is_flat(Matrix matrix) const {
     return (matrix.stride == classes || rows == 1) && size >= kLanes<T>;
   }
 
   // Writes the probabilities to `prob`, which need not be padded. kLogs fills the arguments of
   // log_probability: `mantissa`, `exponent`, `row_sum` and its `spread`. kSlopes fills `slope`.
+  // kFactors fills `factors`, which hold at least a vector, with NaN in the careful rows.
   template <Extra Wanted>
-  FASTCAL_APART void normalise(T* prob) {
+  FASTCAL_APART void normalise(T* prob, T* factors = nullptr) {
     const TileArrays<T> out = arrays;
-    const auto keep = [&](auto place, const auto&, const auto& term) FASTCAL_LAMBDA {
+    const auto keep = [&](auto place, const auto& term) FASTCAL_LAMBDA {
       store(out.scaled + place.at, term.scaled);
       if constexpr (Wanted == Extra::kLogs) {
         store(out.mantissa + place.at, term.mantissa);
         store(out.exponent + place.at, term.exponent);
+      } else if constexpr (Wanted == Extra::kFactors) {
+        place.write(factors, term.factor);
       } else if constexpr (Wanted == Extra::kSlopes) {
         for (int k = 0; k < kParams; ++k) store(out.slope[k] + place.at, term.slope[k]);
       }
     };
-    problem_.raw ? for_each_term<Wanted, true>(keep) : for_each_term<Wanted, false>(keep);
+    if constexpr (Wanted == Extra::kFactors) {
+      for_each_term<Wanted, false>(keep);
+    } else {
+      problem_.raw ? for_each_term<Wanted, true>(keep) : for_each_term<Wanted, false>(keep);
+    }
     if (!divide_by_row_sums(arrays, rows, classes, prob)) {
       evaluate_carefully();
-      replace_careful_rows(prob);
+      replace_careful_rows(prob, factors);
     }
   }
 
-  // Runs the steps of cdf_term, each along the whole tile, and calls body(place, given, term).
+  const TileArrays<T> arrays;
+  const int64_t classes;
+  int64_t first_row = 0, rows = 0, size = 0;
+  Streams<T> outputs{{arrays.prob, arrays.prob, arrays.prob}};  // where the results will go
+
+ private:
+  // Runs the steps of cdf_term, each along the whole tile, and calls body(place, term).
   template <Extra Wanted, bool Raw, class Body>
   FASTCAL_INLINE void for_each_term(Body body) {
     using V = Vec<T>;
@@ -152,17 +187,11 @@ class CdfTile {
       }
       CdfArgument<V> argument{load(x + at), {}};
       for (int i = 0; i < kSaved; ++i) argument.saved[i] = load(out.saved[i] + at);
-      body(place, given_values,
-           finish_term<Family>(given_values, values, Raw, t0, argument,
-                               {load(power + at), load(fraction + at)}));
+      body(place, finish_term<Family>(given_values, values, Raw, t0, argument,
+                                      {load(power + at), load(fraction + at)}));
     });
   }
 
-  const TileArrays<T> arrays;
-  const int64_t classes;
-  int64_t first_row = 0, rows = 0, size = 0;
-
- private:
   // Leaves the arguments in `temporary` and `saved`, and their exponentials in `prob` and `spread`,
   // which are free until the row sums.
   template <int Saved>
@@ -176,14 +205,17 @@ class CdfTile {
       link(given, out.linked[k]);
       param[k] = out.linked[k];
     }
+    const Streams<T> results = outputs;
     for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
+      results.prefetch_at(place.at);
       Vec<T> values[kParams];
       for (int k = 0; k < kParams; ++k) values[k] = place.read(param[k]);
       const CdfArgument<Vec<T>> argument = Family::argument(values, t0);
       place.write(out.temporary, argument.x);
       for (int i = 0; i < Saved; ++i) place.write(out.saved[i], argument.saved[i]);
     });
-    exp_along(out.temporary, size, out.prob, out.spread);
+    exp_along(out.temporary, size, out.prob, out.spread,
+              rows_of(problem_.params, first_row + rows));
   }
 
   FASTCAL_APART void link(const T* raw, T* param) const {
@@ -209,12 +241,13 @@ class CdfTile {
   }
 
   // Direct rows keep their values, so that no row's result depends on its neighbours.
-  FASTCAL_APART void replace_careful_rows(T* prob) const {
+  FASTCAL_APART void replace_careful_rows(T* prob, T* factors) const {
     for (int64_t row = 0; row < rows; ++row) {
       if (is_direct(arrays.row_sum[row])) continue;
       arrays.row_sum[row] = T(kHeadroom);
       for (int64_t i = row * classes; i < (row + 1) * classes; ++i) {
         prob[i] = T(careful_.prob[i]);
+        if (factors) factors[i] = T(kNan);
         arrays.spread[i] = T(kHeadroom);
         arrays.mantissa[i] = 1;
         arrays.exponent[i] = T(careful_.exponent[i]);

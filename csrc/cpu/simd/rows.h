@@ -29,36 +29,48 @@ struct PartVector {
   }
 };
 
-// Calls body(place) until `size` elements are covered. The last place may overlap the one before,
-// so the body must not write an array that it reads.
-template <class T, class Body>
-FASTCAL_INLINE void for_each_vector(int64_t size, Body body) {
-  if (size < kLanes<T>) return body(PartVector<T>{0, size});
-  const int64_t last = size - kLanes<T>;
-  for (int64_t at = 0; at < size; at += kLanes<T>) body(WholeVector<T>{at_most(at, last)});
-}
-
-// The same, for arrays that hold at least one whole vector. A long body is then compiled only once.
+// Calls body(place) until `size` elements are covered, of arrays that hold at least a vector. The
+// last place may overlap the one before, so the body must not write an array that it reads.
 template <class T, class Body>
 FASTCAL_INLINE void for_each_whole_vector(int64_t size, Body body) {
   const int64_t last = at_least<int64_t>(size - kLanes<T>, 0);
-  for (int64_t at = 0; at < size; at += kLanes<T>) body(WholeVector<T>{at_most(at, last)});
+  for (int64_t at = 0;; at = last) {
+    do {
+      body(WholeVector<T>{at});
+    } while ((at += kLanes<T>) <= last);
+    if (at == last + kLanes<T>) return;
+  }
 }
 
+// The same for arrays of any size, at the price of a second copy of the body.
+template <class T, class Body>
+FASTCAL_INLINE void for_each_vector(int64_t size, Body body) {
+  size < kLanes<T> ? body(PartVector<T>{0, size}) : for_each_whole_vector<T>(size, body);
+}
+
+// Starts to load what a later loop needs. Through an integer, as it may lie past the array's end.
 template <class T>
+FASTCAL_INLINE void prefetch(const T* array, int64_t at) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(array) + at * sizeof(T)));
+}
+
+// By the widest vector that a row fills. A row's last vector may overlap the one before.
+template <class T, int Bytes = kVectorBytes>
 FASTCAL_APART void copy_rows(const T* from, int64_t from_stride, T* to, int64_t to_stride,
                              int64_t rows, int64_t columns) {
-  if (columns < kLanes<T>) {
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = 0; row < rows; ++row) {
-        to[row * to_stride + column] = from[row * from_stride + column];
-      }
-    }
-    return;
+  typedef T Unaligned __attribute__((vector_size(Bytes), aligned(sizeof(T))));
+  constexpr int64_t kWidth = Bytes / sizeof(T);
+  const int64_t last = columns - kWidth;
+  if constexpr (kWidth > 1) {
+    if (last < 0) return copy_rows<T, Bytes / 2>(from, from_stride, to, to_stride, rows, columns);
   }
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
-    for_each_vector<T>(columns,
-                       [&](auto place) FASTCAL_LAMBDA { place.write(to, place.read(from)); });
+    const auto copy = [&](int64_t at) FASTCAL_LAMBDA {
+      *reinterpret_cast<Unaligned*>(to + at) = *reinterpret_cast<const Unaligned*>(from + at);
+    };
+    if (last > 0) copy(0);
+    for (int64_t at = kWidth; at < last; at += kWidth) copy(at);
+    copy(last);
   }
 }
 
@@ -116,6 +128,14 @@ FASTCAL_APART void spread_rows(const T* results, int64_t rows, int64_t columns, 
     const Vec<T> result = splat<Vec<T>>(results[row]);
     for (int64_t at = 0; at < columns; at += kLanes<T>) store(values + at, result);
   }
+}
+
+template <class T>
+FASTCAL_APART double sum_of(const T* values, int64_t count) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += values[i];
+  return sum;
 }
 
 // The first column of a padded row that holds `value`, or 0 if none does.

@@ -2,17 +2,22 @@
 #include "cpu/simd/agreement.h"
 #include "cpu/simd/cdf_backward.h"
 #include "cpu/simd/cdf_forward.h"
+#include "cpu/simd/cdf_loss.h"
 #include "cpu/simd/gaussians.h"
 #include "cpu/simd/median_scan.h"
 #include "cpu/simd/pair_sum.h"
+#include "cpu/simd/product_sum.h"
+#include "cpu/simd/row_peaks.h"
 #include "cpu/simd/tempered.h"
 
 namespace fastcal::cpu::FASTCAL_ISA {
 
 template <class T>
-constexpr Kernels<T> kKernels{cdf_forward<T>, cdf_backward<T>,  sample_squares<T>, scan_squares<T>,
-                              pair_sum<T>,    add_agreement<T>, temper<T>};
+constexpr Kernels<T> kKernels{cdf_forward<T>,    cdf_backward<T>, cdf_nll_with_gradient<T>,
+                              sample_squares<T>, scan_squares<T>, pair_sum<T>,
+                              add_agreement<T>,  temper<T>,       find_peaks<T>};
 
-extern const KernelTable kTable{kKernels<float>, kKernels<double>, expand_box, add_gaussians};
+extern const KernelTable kTable{kKernels<float>, kKernels<double>, expand_box,
+                                add_gaussians,   product_sum,      kStrip};
 
 }  // namespace fastcal::cpu::FASTCAL_ISA

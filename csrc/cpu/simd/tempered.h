@@ -1,4 +1,4 @@
-// The moments of rows of logits under their own tempered softmax: see cpu/tempered.cpp.
+// The moments of rows of logits under their own tempered softmax: see cpu/row_passes.cpp.
 #pragma once
 
 #include "cpu/kernels.h"

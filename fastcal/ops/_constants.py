@@ -1,0 +1,13 @@
+"""Short lists of numbers as tensors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """As ``torch.tensor``, whose copy to a GPU would wait for it and break a CUDA graph."""
+    if device.type != "cuda" or torch.compiler.is_compiling():
+        return torch.tensor(values, dtype=dtype, device=device)
+    return torch.stack([torch.full((), value, dtype=dtype, device=device) for value in values])

@@ -1,0 +1,49 @@
+"""The RBF sum by matrix products is as exact as by differences, on both sides of its limit."""
+
+import pytest
+import torch
+from support import TOLERANCE, against_twin, assert_rows_close, forecasts
+
+LEAST_BANDWIDTH = 32**-0.5  # for which rows of norm 1 still go by products
+
+
+def assert_close_without_floor(probs, labels, **options):
+    actual, expected = against_twin("smmd_loss", [probs, labels], "cpu", torch.float32, **options)
+    assert_rows_close(actual[0], expected[0], TOLERANCE[torch.float32])
+    assert_rows_close(actual[1][0].flatten(), expected[1][0].flatten(), TOLERANCE[torch.float32])
+
+
+def confident(rows, classes, margin, among):
+    predicted = torch.randint(among, (rows,))
+    logits = torch.randn(rows, classes)
+    logits[torch.arange(rows), predicted] += margin
+    return logits.softmax(1), predicted
+
+
+@pytest.mark.parametrize("shape", [(2, 8), (25, 9), (49, 130), (97, 11), (410, 12)], ids=str)
+def test_strips_and_blocks_of_any_fill(cpu_kernels, shape):
+    probs, _ = forecasts(*shape)
+    assert_close_without_floor(probs, torch.randint(2, shape[:1]), bandwidth=0.5)
+
+
+@pytest.mark.parametrize("margin", [8, 14])
+def test_tiny_residuals_of_confident_right_rows_keep_their_digits(cpu_kernels, margin):
+    probs, predicted = confident(100, 12, margin, among=3)
+    probs[:, 11] += 3 * (1 - probs.amax(1))  # a shared error, so that the terms do not cancel
+    assert_close_without_floor(probs, predicted)
+
+
+@pytest.mark.parametrize("bandwidth", [1.01 * LEAST_BANDWIDTH, 0.9 * LEAST_BANDWIDTH, 1e-3])
+@pytest.mark.parametrize("margin", [5, 12])
+def test_confident_wrong_rows_that_lie_close_together(cpu_kernels, margin, bandwidth):
+    probs, predicted = confident(100, 40, margin + 3, among=2)
+    assert_close_without_floor(probs, predicted + 2, bandwidth=bandwidth)
+
+
+@pytest.mark.parametrize("bandwidth", [0.17, 0.25, 0.7])
+def test_a_cluster_whose_roundings_all_go_one_way(cpu_kernels, bandwidth):
+    """A large product, then many equal ones near its last digit. These rule the loss."""
+    probs, labels = forecasts(230, 127, spread=0.5)
+    probs[::12], labels[::12] = 0.1 / 127, 1
+    probs[::12, 0] += 0.9
+    assert_close_without_floor(probs, labels, bandwidth=bandwidth)
