@@ -1,21 +1,32 @@
-"""Sets the machine up fairly for all contenders, and ends the run with a table of ratios."""
+"""Sets the machine up fairly for all contenders, and ends the run with tables of ratios."""
 
-import collections
 import ctypes
+import os
 import platform
+from pathlib import Path
 
+import figures
+import numpy as np
 import pytest
 import torch
+from timing import time_in_turns
 
 import fastcal
 
-TIMES = collections.defaultdict(dict)  # work -> contender -> median seconds
-FLOORS = {}  # work -> peer -> the least ratio that is promised
-STEP_TIMES = collections.defaultdict(dict)  # family -> objective -> median seconds
-NOTES = []
+RESULTS, NOTES, OTHER_TABLES = [], [], {}
+collect_ignore = ["studies"]
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the slow sizes and peers")
+    parser.addoption(
+        "--write-docs", action="store_true", help="as --long, and put the figures in the docs"
+    )
+
+
+def pytest_configure(config):
+    config.option.long |= config.option.write_docs
+    config.addinivalue_line("markers", "long: runs only with --long")
     # Otherwise glibc returns each large temporary to the system, and eager code mostly faults.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
@@ -23,27 +34,39 @@ def pytest_configure():
         ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.option.long:
+        pytest.skip("needs --long")
+
+
 @pytest.fixture(autouse=True)
 def _kernels_only():
+    torch.manual_seed(0)
     with fastcal.backend("native"):
         yield
 
 
 @pytest.fixture
-def timer(benchmark):
-    def time(work, contender, step, floors=None):
-        benchmark.group = work
-        benchmark(step)
-        if benchmark.stats:
-            TIMES[work][contender] = benchmark.stats.stats.median
-            FLOORS[work] = floors or {}
-
-    return time
+def is_long(request):
+    return request.config.option.long
 
 
 @pytest.fixture
-def step_times():
-    return STEP_TIMES
+def race(benchmark):
+    """Times fastcal beside its peers, whose answers the caller has compared.
+
+    A peer is a call, or the seconds that one took. A target is a least ratio of time to fastcal's.
+    """
+
+    def run(table, work, ours, peers, targets=None):
+        benchmark.group = table
+        if benchmark.disabled:
+            return benchmark(ours)
+        calls = {name: peer for name, peer in peers.items() if callable(peer)}
+        seconds, timed = time_in_turns(benchmark, ours, calls)
+        RESULTS.append(figures.Result(table, work, seconds, peers | timed, targets or {}))
+
+    return run
 
 
 @pytest.fixture
@@ -51,55 +74,35 @@ def notes():
     return NOTES
 
 
-def ratio(work, peer):
-    if peer not in TIMES[work] or "fastcal" not in TIMES[work]:
-        return "-"
-    value, floor = TIMES[work][peer] / TIMES[work]["fastcal"], FLOORS[work].get(peer)
-
-    def show(number, digits):
-        return f"{number:.{digits}f}x" if number >= 1 else f"1/{1 / number:.{digits}f}"
-
-    verdict = (
-        "" if floor is None else f" ({'meets' if value >= floor else 'MISSES'} {show(floor, 1)})"
-    )
-    return show(value, 1) + verdict
+@pytest.fixture
+def other_tables():
+    return OTHER_TABLES
 
 
-def own_time(work):
-    return f"{1e3 * TIMES[work]['fastcal']:.2f}" if "fastcal" in TIMES[work] else "-"
+@pytest.fixture
+def real_logits():
+    """Gives a network's logits and the labels, for rows drawn from a file of predictions."""
 
+    def read(name, rows=None):
+        if not os.environ.get("FASTCAL_DATA"):
+            pytest.skip("FASTCAL_DATA does not name a folder of real data")
+        arrays = np.load(Path(os.environ["FASTCAL_DATA"]) / "predictions" / f"{name}.npz")
+        chosen = np.random.default_rng(0).permutation(len(arrays["labels"]))[:rows]
+        logits = arrays["logits"] if "logits" in arrays else np.log(arrays["probs"])
+        return torch.tensor(logits[chosen]), torch.tensor(arrays["labels"][chosen]).long()
 
-def write_table(write, rows):
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in [rows[0], ["-" * width for width in widths], *rows[1:]] if len(rows) > 1 else []:
-        write(f"| {' | '.join(map(str.ljust, row, widths))} |")
-    write("")
+    return read
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
     yield
-    if not (TIMES or STEP_TIMES or NOTES):
+    if not (RESULTS or NOTES or OTHER_TABLES):
         return
-    write = terminalreporter.write_line
-    terminalreporter.section("each peer's median time over fastcal's")
-    ops = [["Forward and backward", "fastcal, ms", "Eager", "Compiled"]]
-    metrics = [["Work", "fastcal, ms", "Peer", "Ratio"]]
-    for work, times in TIMES.items():
-        peers = [name for name in times if name not in ("fastcal", "eager", "compiled")]
-        metrics += [[work, own_time(work), peer, ratio(work, peer)] for peer in peers]
-        if not peers:
-            ops.append([work, own_time(work), ratio(work, "eager"), ratio(work, "compiled")])
-    write_table(write, ops)
-    write_table(write, metrics)
-    steps = [["Training step, ms", "nll", "mmd", "icald"]]
-    for family, times in STEP_TIMES.items():
-        steps.append(
-            [family, *(f"{1e3 * times[o]:.2f}" if o in times else "-" for o in steps[0][1:])]
-        )
-    write_table(write, steps)
-    for note in NOTES:
-        write(note)
-    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    isa = fastcal.build_info()["isa"]
-    write(f"float32, torch {torch.__version__}, {torch.get_num_threads()} threads, {isa}{gpu}")
+    terminalreporter.section("each peer's median time over fastcal's (target); ** is a miss")
+    for name, table in (figures.tables(RESULTS) | OTHER_TABLES).items():
+        terminalreporter.write_line(f"{name}\n{table}\n")
+    for line in (*NOTES, figures.machine()):
+        terminalreporter.write_line(line)
+    if config.option.write_docs and exitstatus == pytest.ExitCode.OK:
+        figures.write_docs(RESULTS, OTHER_TABLES)

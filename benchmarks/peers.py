@@ -39,18 +39,38 @@ def icald_penalty(theta, sigma, kappa, anchors):
     return (cdf.max(-1).values / cdf.sum(-1) - anchors).abs().mean()
 
 
-def smmd_loss(probs, labels):
-    rows, classes = probs.shape
-    if classes == 2:
-        probs = probs / probs.sum(1, keepdim=True)
-    distances = torch.pdist(probs.detach())
-    scaled = probs / torch.where(distances > 0, distances, math.nan).nanmedian()
-    half_norms = -0.5 * scaled.square().sum(1, keepdim=True)
-    # With two more columns, one product gives the whole exponent.
+MANY_CLASSES = 64  # from here on, a matrix product gives distances sooner than pdist does
+
+
+def normalised_if_binary(probs):
+    return probs / probs.sum(1, keepdim=True) if probs.shape[1] == 2 else probs
+
+
+def median_distance(points):
+    distances = torch.pdist(points)
+    return torch.where(distances > 0, distances, math.nan).nanmedian()
+
+
+def gram_factors(points):
+    """With two more columns, one product of these gives -d^2 / 2."""
+    half_norms = -0.5 * points.square().sum(1, keepdim=True)
     ones = torch.ones_like(half_norms)
-    kernel = (
-        torch.cat([scaled, half_norms, ones], 1) @ torch.cat([scaled, ones, half_norms], 1).T
-    ).exp()
+    return torch.cat([points, half_norms, ones], 1), torch.cat([points, ones, half_norms], 1)
+
+
+def smmd_loss(probs, labels, centre=0):
+    rows, classes = probs.shape
+    probs = normalised_if_binary(probs)
+    if classes < MANY_CLASSES:
+        left, right = gram_factors(probs / median_distance(probs.detach()))
+        kernel = (left @ right.T).exp()
+    else:
+        left, right = gram_factors(probs - centre)
+        halves = left @ right.T
+        # A row's partners are the half of the rows that follow it, round the end.
+        doubled = torch.cat([halves.detach(), halves.detach()[:, : rows // 2]], 1)
+        pairs = doubled.as_strided((rows, rows // 2), (doubled.shape[1] + 1, 1), 1)
+        kernel = (halves / (-2 * pairs.median())).exp()
     residuals = F.one_hot(labels, classes) - probs
     off_diagonal = (residuals * (kernel @ residuals - residuals)).sum()
     return off_diagonal / (rows * (rows - 1))
@@ -109,3 +129,22 @@ CDFS = {
 def cdf_probs(family, *params):
     cdf = CDFS[family](*params)
     return cdf / cdf.sum(-1, keepdim=True)
+
+
+def newton_temperature(logits, labels, chunk=256):
+    """Newton's method on the inverse temperature, over chunks of rows that stay in cache."""
+    own = logits.gather(1, labels[:, None]).double().sum()
+    beta, low, high = 1.0, 0.0, math.inf
+    for _ in range(30):
+        slope, curvature = -own, 0
+        for rows in logits.split(chunk):
+            weighted = (beta * rows).softmax(1).mul_(rows)
+            means = weighted.sum(1)
+            slope = slope + means.sum()
+            curvature = curvature + weighted.flatten().dot(rows.flatten()) - means.dot(means)
+        low, high = (low, beta) if slope > 0 else (beta, high)
+        step = -float(slope / curvature)
+        if abs(step) < 1e-3 * beta:  # the error left is about its square
+            return 1 / (beta + step)
+        beta = beta + step if low < beta + step < high else min((low + high) / 2, 2 * beta)
+    raise RuntimeError("no convergence")

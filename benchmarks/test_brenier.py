@@ -1,8 +1,7 @@
 """Brenier isotonic regression beside its published recipe. Answers are checked first."""
 
-import os
 import time
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from sklearn.cluster import KMeans
 from fastcal.calibrators import BrenierIsotonic
 
 ot = pytest.importorskip("ot")
-pytestmark = pytest.mark.benchmark(max_time=1.0, min_rounds=3)
 CELLS, FLOOR = 15, 100
 
 
@@ -22,14 +20,6 @@ def predictions(rows, classes):
     random = np.random.default_rng(0)
     logits = 2 * random.standard_normal((rows, classes))
     return softmax(logits, 1), random.multinomial(1, softmax(logits / 1.5, 1)).argmax(1)
-
-
-def real_predictions(name, rows):
-    if not os.environ.get("FASTCAL_DATA"):
-        pytest.skip("FASTCAL_DATA does not name a folder of real data")
-    arrays = np.load(Path(os.environ["FASTCAL_DATA"]) / "predictions" / f"{name}.npz")
-    chosen = np.random.default_rng(0).permutation(len(arrays["labels"]))[:rows]
-    return softmax(arrays["logits"][chosen].astype(float), 1), arrays["labels"][chosen]
 
 
 def objective(support, probs, targets):
@@ -48,7 +38,7 @@ def recipe(probs, targets, start):
     return result.fun, time.perf_counter() - began
 
 
-def race(benchmark, notes, work, probs, labels):
+def race_recipe(race, work, probs, labels):
     targets = np.eye(probs.shape[1])[labels]
     # The recipe names no start. It gets the better objective and the shorter time of two.
     starts = (
@@ -60,31 +50,24 @@ def race(benchmark, notes, work, probs, labels):
     ours = max(objective(fit.support_, probs, targets) for fit in fits)
     assert ours <= 1.005 * theirs
 
-    benchmark.group = work
-    benchmark(fits[0].fit, probs, labels)
-    if benchmark.stats:
-        own = benchmark.stats.stats.median
-        verdict = "meets" if seconds / own >= FLOOR else "MISSES"
-        notes.append(
-            f"{work} takes {1e3 * own:.1f} ms and SLSQP {seconds:.1f} s: {seconds / own:.0f}x "
-            f"({verdict} {FLOOR}x). Its worst objective of 5 seeds is {ours / theirs - 1:+.2%}"
-        )
+    work = f"{work}; objective {ours / theirs - 1:+.1%}"
+    race("brenier", work, partial(fits[0].fit, probs, labels), {"SLSQP": seconds}, {"SLSQP": FLOOR})
 
 
-@pytest.mark.parametrize("rows", [1000, 2000])
-@pytest.mark.parametrize("classes", [3, 10])
-def test_against_slsqp(benchmark, notes, rows, classes):
-    race(benchmark, notes, f"brenier {rows} x {classes}", *predictions(rows, classes))
+@pytest.mark.parametrize("rows", [1000, pytest.param(2000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("classes", [3, pytest.param(10, marks=pytest.mark.long)])
+def test_against_slsqp(race, rows, classes):
+    race_recipe(race, f"{rows} x {classes}", *predictions(rows, classes))
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.*takes accuracy from")
-def test_against_slsqp_on_confident_scores(benchmark, notes):
-    data = real_predictions("cifar10_resnet50_val", 1000)
-    race(benchmark, notes, "brenier 1000 x 10 of CIFAR-10", *data)
+def test_against_slsqp_on_confident_scores(race, real_logits):
+    logits, labels = real_logits("cifar10_resnet50_val", 1000)
+    race_recipe(race, "1000 x 10, ResNet-50", softmax(logits.double().numpy(), 1), labels.numpy())
 
 
-@pytest.mark.parametrize(("name", "rows"), [("fastcal", 100_000), ("a tenth of the rows", 10_000)])
-def test_growth_with_the_rows(timer, name, rows):
+def checked_fit(rows):
     probs, labels = predictions(rows, 10)
     calibrator = BrenierIsotonic(n_cells=50, smoothing=0, random_state=0).fit(probs, labels)
     # POT is too slow here. A plan is optimal if its cells are equal and no cycle of moves gains.
@@ -101,5 +84,10 @@ def test_growth_with_the_rows(timer, name, rows):
     assert calibrator.objective_ == pytest.approx(
         np.square(fitted - np.eye(10)[labels]).sum() / rows
     )
-    floors = {"a tenth of the rows": 1 / 15}
-    timer("brenier 100000 x 10, 50 cells", name, lambda: calibrator.fit(probs, labels), floors)
+    return partial(calibrator.fit, probs, labels)
+
+
+@pytest.mark.long
+def test_growth_with_the_rows(race):
+    work, usual = "`brenier` 100,000 x 10 in 50 cells, 10 times the work", "times the time"
+    race("growth", work, checked_fit(100_000), {usual: checked_fit(10_000)}, {usual: 1 / 15})

@@ -1,18 +1,18 @@
 """Fitting calibrators, beside scikit-learn and probmetrics. Answers are checked first."""
 
-import functools
+from functools import partial
+from importlib.util import find_spec
 
+import peers
 import pytest
 import torch
 from sklearn import calibration
+from workloads import size
 
 import fastcal
 from fastcal.metrics import nll
 
-pytestmark = pytest.mark.benchmark(max_time=1.0, min_rounds=3)
 
-
-@functools.lru_cache(1)
 def predictions(rows, classes):
     """Logits that are too large by half and off by class, and labels. About 70% are right."""
     torch.manual_seed(0)
@@ -34,8 +34,6 @@ def fastcal_temperature(logits, labels):
 
 def sklearn_temperature(logits, labels):
     """The solver itself, without the copies that CalibratedClassifierCV makes around it."""
-    if not hasattr(calibration, "_TemperatureScaling"):
-        pytest.skip("needs scikit-learn 1.8")
     return 1 / float(calibration._TemperatureScaling().fit(logits.numpy(), labels.numpy()).beta_)
 
 
@@ -46,34 +44,42 @@ def probmetrics_temperature(logits, labels):
     return 1 / calibrator.fit_torch(CategoricalLogits(logits), labels).invtemp_
 
 
-TEMPERATURES = {
-    "fastcal": fastcal_temperature,
-    "scikit-learn": sklearn_temperature,
-    "probmetrics": probmetrics_temperature,
-}
+@pytest.mark.parametrize(
+    "source", [(128, 10), (10_000, 10), (50_000, 1000), "cifar100_vgg19bn"], ids=str
+)
+def test_temperature(race, real_logits, is_long, source):
+    is_real, is_large = isinstance(source, str), source == (50_000, 1000)
+    data = real_logits(source) if is_real else predictions(*source)
+    fits = {"Newton in PyTorch": partial(peers.newton_temperature, chunk=2**18 // data[0].shape[1])}
+    if is_long or not is_large:
+        if find_spec("probmetrics"):
+            fits["probmetrics"] = probmetrics_temperature
+        if hasattr(calibration, "_TemperatureScaling"):
+            fits["scikit-learn"] = sklearn_temperature
+    for fit in fits.values():
+        assert fit(*data) == pytest.approx(fastcal_temperature(*data), rel=2e-3)
+    race(
+        "calibrators",
+        f"`temperature` {size(*data[0].shape)}{', VGG-19' * is_real}",
+        partial(fastcal_temperature, *data),
+        {name: partial(fit, *data) for name, fit in fits.items()},
+        is_large and {"Newton in PyTorch": 2, "probmetrics": 10, "scikit-learn": 10},
+    )
 
 
-@pytest.mark.parametrize("name", TEMPERATURES)
-@pytest.mark.parametrize(("rows", "classes"), [(128, 10), (10_000, 10), (50_000, 1000)])
-def test_temperature(timer, rows, classes, name):
-    data = predictions(rows, classes)
-    assert TEMPERATURES[name](*data) == pytest.approx(fastcal_temperature(*data), rel=2e-3)
-    floors = {"scikit-learn": 10, "probmetrics": 10} if classes == 1000 else None
-    timer(f"temperature {rows} x {classes}", name, lambda: TEMPERATURES[name](*data), floors)
-
-
-@pytest.mark.parametrize("name", ["fastcal", "probmetrics"])
-@pytest.mark.parametrize(("rows", "classes"), [(1000, 3), (5000, 10), (5000, 100)])
+@pytest.mark.parametrize(
+    ("rows", "classes"), [(5000, 10), pytest.param(5000, 100, marks=pytest.mark.long)]
+)
 @pytest.mark.parametrize(
     ("method", "peer"), [("structured_vector", "svs"), ("structured_matrix", "sms")]
 )
-def test_structured_scaling(timer, method, peer, rows, classes, name):
+def test_structured_scaling(race, method, peer, rows, classes):
     logits, labels = predictions(rows, classes)
     probs, labels = logits.softmax(1).numpy(), labels.numpy()
-    fits = {
-        "fastcal": lambda: fastcal.calibrate(probs, labels, method),
-        "probmetrics": lambda: probmetrics(peer).fit(probs, labels),
-    }
-    found, expected = (nll(fits[x]().predict_proba(probs), labels) for x in (name, "fastcal"))
-    assert found == pytest.approx(expected, rel=2e-3)
-    timer(f"{method} {rows} x {classes}", name, fits[name], {"probmetrics": 1})
+    fits = (
+        partial(fastcal.calibrate, probs, labels, method),
+        lambda: probmetrics(peer).fit(probs, labels),
+    )
+    ours, theirs = (nll(fit().predict_proba(probs), labels) for fit in fits)
+    assert theirs == pytest.approx(ours, rel=2e-3)
+    race("calibrators", f"`{method}` {size(rows, classes)}", fits[0], {"probmetrics": fits[1]})

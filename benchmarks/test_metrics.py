@@ -1,40 +1,29 @@
 """The metrics beside their peers. Answers are checked first."""
 
-import functools
+from functools import partial
 
 import numpy as np
 import peers
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
+from workloads import predictions, size
 
 from fastcal import metrics
 
-pytestmark = pytest.mark.benchmark(max_time=1.0, min_rounds=3)
+
+@pytest.fixture
+def race_metric(race):
+    def run(work, ours, others, target=None, tolerance=1e-3):
+        for peer in others.values():
+            assert float(peer()) == pytest.approx(ours(), rel=tolerance)
+        race("metrics", work, ours, others, target and dict.fromkeys(others, target))
+
+    return run
 
 
-def predictions(rows, classes):
-    """Overconfident logits, their probabilities, and labels. Two classes give vectors."""
-    torch.manual_seed(0)
-    logits = 2 * torch.randn(rows, classes)
-    labels = torch.multinomial((logits / 1.5).softmax(1), 1)[:, 0]
-    probs = logits.softmax(1)
-    return logits, probs[:, 1].contiguous() if classes == 2 else probs, labels
-
-
-def race(timer, work, contenders, name, floor=None):
-    ours, peer = contenders["fastcal"], contenders["peer"]
-    assert float(peer()) == pytest.approx(ours(), rel=1e-3)
-    label = contenders["label"]
-    timer(work, name if name == "fastcal" else label, contenders[name], floor and {label: floor})
-
-
-each_side = pytest.mark.parametrize("name", ["fastcal", "peer"])
-
-
-@pytest.mark.parametrize("name", ["fastcal", "a stable argsort", "a tenth of the rows"])
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
-def test_kce_of_a_million_binary_rows(timer, name, kernel):
+def test_kce_of_a_million_binary_rows(race, kernel):
     _, scores, labels = predictions(1_000_000, 2)
     # On a grid, the million rows are few enough distinct points to pair up.
     grid, bandwidth = torch.arange(1025).double() / 1024, 0.3
@@ -44,63 +33,57 @@ def test_kce_of_a_million_binary_rows(timer, name, kernel):
     expected = 2 * sums @ torch.exp(-(ratios**2) / 2 if kernel == "rbf" else -ratios) @ sums
     found = metrics.kce(grid[places], labels, kernel=kernel, bandwidth=bandwidth)
     assert found == pytest.approx(expected.sqrt().item() / len(labels), rel=1e-9)
-    steps = {
-        "fastcal": lambda: metrics.kce(scores, labels, kernel=kernel),
-        "a stable argsort": lambda: np.argsort(scores.numpy(), kind="stable"),
-        "a tenth of the rows": lambda: metrics.kce(scores[::10], labels[::10], kernel=kernel),
-    }
-    floors = {"a stable argsort": 1 / 15, "a tenth of the rows": 1 / 20}
-    timer(f"kce 1000000 x 2, {kernel}", name, steps[name], floors)
+    ours = partial(metrics.kce, scores, labels, kernel=kernel)
+    sort = {"a stable argsort": partial(np.argsort, scores.numpy(), kind="stable")}
+    race("limits", f"`kce` 1,000,000 x 2, {kernel}", ours, sort)
 
 
-@each_side
-def test_kce(timer, name):
+def test_kce(race_metric):
     _, *data = predictions(8192, 10)
-    sides = {"fastcal": lambda: metrics.kce(*data), "peer": lambda: peers.kce(*data)}
-    race(timer, "kce 8192 x 10", sides | {"label": "PyTorch, N x N"}, name)
+    others = {"PyTorch with N x N arrays": partial(peers.kce, *data)}
+    race_metric("`kce` 8192 x 10", partial(metrics.kce, *data), others)
 
 
-GROUP_X = {
-    "fastcal": metrics.group_x_ece,
-    "a loop of NumPy ECEs": peers.ece_of_each_group,
-    "a loop that bins only once": peers.binned_once,
-}
-
-
-@pytest.mark.parametrize("name", GROUP_X)
-def test_group_x_ece(timer, name):
+def test_group_x_ece(race_metric):
     _, scores, labels = predictions(6000, 2)
     data = scores.numpy(), labels.numpy(), torch.randn(6000, 104).numpy()
-    other = peers.binned_once if name == "fastcal" else metrics.group_x_ece
-    assert GROUP_X[name](*data) == pytest.approx(other(*data), rel=1e-9)
-    timer("group_x_ece 6000 x 104", name, lambda: GROUP_X[name](*data), dict.fromkeys(GROUP_X, 100))
-
-
-@each_side
-@pytest.mark.parametrize(("rows", "classes"), [(1_000_000, 2), (20_000, 1000)])
-def test_ece(timer, name, rows, classes):
-    theirs = pytest.importorskip("torchmetrics.functional.classification")
-    logits, probs, labels = predictions(rows, classes)
-    if classes == 2:
-        ours = functools.partial(metrics.ece, probs, labels)
-        peer = functools.partial(theirs.binary_calibration_error, probs, labels)
-    else:
-        ours = functools.partial(metrics.ece, logits, labels, from_logits=True)
-        peer = functools.partial(theirs.multiclass_calibration_error, logits, labels, classes)
-    sides = {"fastcal": ours, "peer": peer, "label": "torchmetrics"}
-    race(timer, f"ece {rows} x {classes}", sides, name)
-
-
-@each_side
-def test_auc(timer, name):
-    probs, labels = (x.numpy() for x in predictions(10_000, 100)[1:])
-    sides = {
-        "fastcal": lambda: metrics.auc(probs, labels),
-        "peer": lambda: roc_auc_score(labels, probs, multi_class="ovr"),
+    others = {
+        "a loop of NumPy ECEs": partial(peers.ece_of_each_group, *data),
+        "that loop, binning once": partial(peers.binned_once, *data),
     }
-    race(timer, "auc 10000 x 100", sides | {"label": "scikit-learn"}, name)
+    race_metric("`group_x_ece` 6000 x 104", partial(metrics.group_x_ece, *data), others, None, 1e-9)
 
 
+@pytest.fixture
+def torchmetrics():
+    return pytest.importorskip("torchmetrics.functional.classification")
+
+
+def test_binary_ece(race_metric, torchmetrics):
+    _, *data = predictions(10_000_000, 2)
+    # In float32, its sums over this many rows are off by several percent.
+    wide = torchmetrics.binary_calibration_error(data[0].double(), data[1])
+    assert metrics.ece(*data) == pytest.approx(float(wide), rel=1e-3)
+    others = {"torchmetrics": partial(torchmetrics.binary_calibration_error, *data)}
+    race_metric("`ece` 10,000,000 x 2", partial(metrics.ece, *data), others, 3, tolerance=0.1)
+
+
+@pytest.mark.parametrize("source", [None, "cifar10_vgg19bn", "cifar100_resnet20"])
+def test_ece_of_logits(race_metric, torchmetrics, real_logits, source):
+    logits, labels = real_logits(source) if source else predictions(50_000, 1000)[::2]
+    ours = partial(metrics.ece, logits, labels, from_logits=True)
+    peer = partial(torchmetrics.multiclass_calibration_error, logits, labels, logits.shape[1])
+    work = f"`ece` {size(*logits.shape)} {'real ' if source else ''}logits"
+    race_metric(work, ours, {"torchmetrics": peer}, None if source else 3)
+
+
+def test_auc(race_metric):
+    probs, labels = (x.numpy() for x in predictions(10_000, 100)[1:])
+    others = {"scikit-learn": partial(roc_auc_score, labels, probs, multi_class="ovr")}
+    race_metric("`auc` 10,000 x 100", partial(metrics.auc, probs, labels), others)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "rows", "classes"),
     [
@@ -110,10 +93,16 @@ def test_auc(timer, name):
         ("calibration_test", 10_000, 100),
     ],
 )
-def test_whole_calls(benchmark, notes, name, rows, classes):
+def test_whole_calls(race, name, rows, classes):
     _, probs, labels = predictions(rows, classes)
-    benchmark.group = "without a peer"
-    result = benchmark.pedantic(getattr(metrics, name), (probs, labels), rounds=1)
-    assert result["skce"] > 0 if name == "evaluate" else result.pvalue < 0.01
-    if benchmark.stats:
-        notes.append(f"{name} {rows} x {classes} takes {benchmark.stats.stats.median:.1f} s")
+    call = partial(getattr(metrics, name), probs, labels)
+    if name == "evaluate":
+        own = (
+            probs[range(rows), labels]
+            if classes > 2
+            else torch.where(labels == 1, probs, 1 - probs)
+        )
+        assert call()["nll"] == pytest.approx(-own.double().log().mean().item(), rel=1e-4)
+    else:
+        assert call().pvalue < 0.01
+    race("metrics", f"`{name}` {size(rows, classes)}", call, {})

@@ -1,0 +1,156 @@
+"""Turns the races' results into the tables and the chart of docs/performance.md."""
+
+import dataclasses
+import platform
+import re
+from pathlib import Path
+
+import torch
+
+import fastcal
+
+ROOT = Path(__file__).resolve().parents[1]
+HEADLINES = {
+    "`ald_probs` 4096 x 100": ["eager", "compiled"],
+    "`ald_nll` 4096 x 100": ["eager", "compiled"],
+    "`smmd_loss` 4096 x 2": ["eager", "compiled"],
+    "`smmd_loss` 4096 x 10": ["eager", "compiled"],
+    "`smmd_loss` 4096 x 100": ["eager", "compiled"],
+    "`ece` 50,000 x 1000 logits": ["torchmetrics"],
+    "`temperature` 50,000 x 1000": ["probmetrics", "scikit-learn"],
+}
+CHARTED = ("cdf", "smmd", "training", "metrics", "calibrators")
+
+
+@dataclasses.dataclass
+class Result:
+    table: str
+    work: str
+    seconds: float
+    peers: dict  # name -> seconds
+    targets: dict  # name -> the least that the peer's time over fastcal's should be
+
+    def ratio(self, peer):
+        return self.peers[peer] / self.seconds
+
+    def misses(self, peer):
+        return self.ratio(peer) < self.targets.get(peer, 0)
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 3 else f"{value:.2f}"
+
+
+def cell(result, peer):
+    """The ratio, with its target. Bold marks a miss, or without a target a loss."""
+    if peer not in result.peers:
+        return ""
+    shown = {"limits": "{:.0%}".format, "growth": lambda ratio: number(1 / ratio)}
+    show = shown.get(result.table, number)
+    ratio, target = result.ratio(peer), result.targets.get(peer)
+    falls_short = ratio < (target or (0 if result.table in shown else 1))
+    text = f"**{show(ratio)}**" if falls_short else show(ratio)
+    if target is None:
+        return text
+    return (
+        f"{text} ({show(target).rstrip('0').rstrip('.') if '.' in show(target) else show(target)})"
+    )
+
+
+def markdown(header, rows, text_columns=(0,)):
+    rule = ["---" if column in text_columns else "--:" for column in range(len(header))]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+
+def table(results):
+    """A column for each peer if they are few, and otherwise a row."""
+    peers = list(dict.fromkeys(peer for result in results for peer in result.peers))
+    if len(peers) <= 4:
+        rows = [[r.work, number(1e3 * r.seconds), *(cell(r, p) for p in peers)] for r in results]
+        return markdown(["Work", "fastcal, ms", *peers], rows)
+    rows = [
+        [*(["", ""] if place else [r.work, number(1e3 * r.seconds)]), peer, cell(r, peer)]
+        for r in results
+        for place, peer in enumerate(r.peers or [""])
+    ]
+    return markdown(["Work", "fastcal, ms", "Peer", "Ratio"], rows, (0, 2))
+
+
+def headlines(results):
+    names = {"eager": "eager PyTorch", "compiled": "`torch.compile`"}
+    rows = [
+        [
+            r.work,
+            number(1e3 * r.seconds),
+            ", ".join(f"{number(r.ratio(p))}x {names.get(p, p)}" for p in HEADLINES[r.work]),
+        ]
+        for work in HEADLINES
+        for r in results
+        if r.work == work and set(HEADLINES[work]) <= set(r.peers)
+    ]
+    return markdown(["Work", "ms", "As fast as"], rows, (0, 2))
+
+
+def machine():
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return (
+        f"{model[1] if model else platform.processor()}, {fastcal.build_info()['isa'].upper()}, "
+        f"{torch.get_num_threads()} threads{gpu}, torch {torch.__version__}, float32."
+    )
+
+
+def tables(results):
+    names = dict.fromkeys(result.table for result in results)
+    return {name: table([r for r in results if r.table == name]) for name in names}
+
+
+def draw_chart(results, path):
+    """Each work that has a target, against the peer that comes nearest to beating that."""
+    from matplotlib.figure import Figure
+
+    bars = [
+        (r, min(aimed, key=lambda peer: r.ratio(peer) / r.targets[peer]))
+        for name in CHARTED
+        for r in results
+        if r.table == name and (aimed := [peer for peer in r.peers if peer in r.targets])
+    ]
+    figure = Figure(figsize=(8, 0.8 + 0.22 * len(bars)), layout="constrained")
+    ax, places = figure.subplots(), range(len(bars))
+    ratios = [r.ratio(peer) for r, peer in bars]
+    colours = ["#d55e00" if r.misses(peer) else "#0072b2" for r, peer in bars]
+    ax.barh(places, [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)
+    ax.plot([r.targets[peer] for r, peer in bars], places, "k|", markersize=11, label="Target")
+    for place, (r, peer) in enumerate(bars):
+        end = max(r.ratio(peer), r.targets[peer], 1)
+        ax.text(1.1 * end, place, number(r.ratio(peer)), va="center", size=8)
+    ax.set_yticks(places, [f"{r.work}, against {p}".replace("`", "") for r, p in bars], size=8)
+    ax.set(xscale="log", xlim=(0.6, 2.5 * max(ratios)), ylim=(len(bars) - 0.4, -0.6))
+    ax.set_xlabel("Times as fast as the peer (orange: short of the target)")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.axvline(1, color="grey", linewidth=0.8)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(loc="upper right", frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def filled_in(path, parts):
+    """The page, with what stands between <!-- name --> and <!-- end --> replaced."""
+
+    def part(match):
+        if match[1] not in parts:
+            raise ValueError(f"{path.name} needs the figures for {match[1]!r}, which did not run")
+        return f"<!-- {match[1]} -->\n{parts[match[1]]}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", part, path.read_text(), flags=re.DOTALL)
+
+
+def write_docs(results, other_tables):
+    parts = tables(results) | other_tables | {"machine": machine(), "headlines": headlines(results)}
+    pages = {
+        path: filled_in(path, parts) for path in (ROOT / "docs/performance.md", ROOT / "README.md")
+    }
+    draw_chart(results, ROOT / "docs/images/speed.png")
+    for path, text in pages.items():
+        path.write_text(text)
