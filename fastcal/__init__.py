@@ -19,8 +19,9 @@ from fastcal.ops._mmce import mmce_loss
 from fastcal.ops._smmd import smmd_loss
 
 if _TYPE_CHECKING:
-    from fastcal import calibrators, metrics
+    from fastcal import calibrators, metrics, plots
     from fastcal._loading import load
+    from fastcal._report._report import Report, report
     from fastcal.calibrators._calibrate import calibrate
     from fastcal.training._natural_posterior import fit_natural_posterior
     from fastcal.training._tabular import TabularClassifier
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "FallbackWarning",
+    "Report",
     "TabularClassifier",
     "Trainer",
     "ald_log_probs",
@@ -51,7 +53,9 @@ __all__ = [
     "mmce_loss",
     "nn",
     "objectives",
+    "plots",
     "reference",
+    "report",
     "smmd_loss",
 ]
 
@@ -62,11 +66,13 @@ _LAZY = {
     "calibrate": "calibrators._calibrate",
     "fit_natural_posterior": "training._natural_posterior",
     "load": "_loading",
+    "Report": "_report._report",
+    "report": "_report._report",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name in ("calibrators", "metrics", "text", "vision"):
+    if name in ("calibrators", "metrics", "plots", "text", "vision"):
         return _import_module(f"fastcal.{name}")
     if name in _LAZY:
         return getattr(_import_module(f"fastcal.{_LAZY[name]}"), name)

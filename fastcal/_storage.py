@@ -4,8 +4,6 @@ import collections
 import hashlib
 import json
 import os
-import secrets
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+
+from fastcal._atomic import replace_file
 
 FORMAT_VERSION = 1
 _MAPPINGS = {"counter": collections.Counter, "dict": dict}
@@ -74,21 +74,8 @@ def save(path: str | os.PathLike[str], kind: str, content: Any) -> None:
     tensors: dict[str, Tensor] = {}
     tree = json.dumps(_encode(content, tensors))
     metadata = {"fastcal_format": str(FORMAT_VERSION), "kind": kind, "tree": tree}
-    target = Path(path).resolve()
-    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
-    try:
-        temporary.touch()  # so that the file gets the usual mode
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        mode = (target if target.exists() else temporary).stat().st_mode
-        save_file(tensors, temporary, metadata | {"sha256": _checksum(kind + tree, tensors)})
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.chmod(mode)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    metadata["sha256"] = _checksum(kind + tree, tensors)
+    replace_file(path, lambda draft: save_file(tensors, draft, metadata))
 
 
 def load(path: str | os.PathLike[str], *kinds: str) -> tuple[str, Any]:

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 from fastcal import _storage
+from fastcal._atomic import write_bytes
 
 
 def test_round_trip(tmp_path):
@@ -33,6 +34,25 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
         _storage.save(tmp_path / "file", "thing", 2)
     assert _storage.load(tmp_path / "file", "thing")[1] == 1
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda path: _storage.save(path, "thing", 1), lambda path: write_bytes(path, b"text")],
+    ids=["tensors", "bytes"],
+)
+def test_a_file_keeps_its_mode_and_its_links(tmp_path, write):
+    usual, path, link = (tmp_path / name for name in ("usual", "file", "link"))
+    usual.touch()
+    write(path)
+    assert path.stat().st_mode == usual.stat().st_mode
+    path.write_bytes(b"")
+    path.chmod(0o440)
+    link.symlink_to(path)
+    write(link)
+    assert link.is_symlink()
+    assert path.read_bytes()
+    assert path.stat().st_mode & 0o777 == 0o440
 
 
 def test_bad_files(tmp_path):

@@ -20,7 +20,7 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, TensorDataset
 
 import fastcal
-from fastcal import Trainer, _storage
+from fastcal import Trainer, _atomic, _storage
 from fastcal.nn import AnchoredHead, Classifier, DistributionHead
 from fastcal.training import _checkpoint
 
@@ -246,6 +246,25 @@ def test_what_cannot_be_saved_is_found_before_training(path):
     with pytest.raises(TypeError, match="checkpoint cannot hold"):
         trainer.fit([blobs(8)], checkpoint=path.with_name("new"))
     assert not trainer.optimizer.state
+
+
+@pytest.mark.parametrize("stem", ["run", "run[1]", "r" * 250, "🙂" * 60], ids=len)
+def test_a_run_removes_its_own_drafts_and_no_others(stem, tmp_path, monkeypatch):
+    ours, theirs = tmp_path / f"{stem}_1", tmp_path / f"{stem}_2"
+
+    def leave_draft(target):
+        before = set(tmp_path.iterdir())
+        with monkeypatch.context() as killed:
+            killed.setattr(Path, "unlink", lambda *args, **kwargs: None)
+            with pytest.raises(ZeroDivisionError):
+                _atomic.replace_file(target, lambda draft: 1 / 0)
+        (draft,) = set(tmp_path.iterdir()) - before
+        return draft
+
+    leave_draft(ours)
+    their_draft = leave_draft(theirs)
+    Trainer(network(), max_epochs=1).fit([blobs(8)], checkpoint=ours)
+    assert set(tmp_path.iterdir()) == {ours, their_draft}
 
 
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path):

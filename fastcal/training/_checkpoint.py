@@ -1,12 +1,10 @@
 """A file with all that the rest of a fit depends on, as it is at the end of an epoch."""
 
 import collections
-import glob
 import itertools
 import os
 import random
 import re
-import secrets
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fastcal import _storage
+from fastcal._atomic import new_draft, remove_drafts
 from fastcal.nn import Classifier
 from fastcal.training._ranks import Ranks
 from fastcal.training._record import Record
@@ -148,10 +147,8 @@ class Checkpoint:
         """Finds a bad folder, or a state that cannot be saved, before an epoch is spent."""
         target = self._path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        # A run that is killed while it writes leaves such a file, as large as the checkpoint.
-        for stale in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"):
-            stale.unlink()
-        trial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+        remove_drafts(target)
+        trial = new_draft(target)
         others = [v for v in self._model.state_dict().values() if not isinstance(v, Tensor)]
         state = self._updates.state_dict()
         try:

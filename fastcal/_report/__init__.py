@@ -1,0 +1,1 @@
+"""``fastcal.report``. The package is private so that the attribute of that name is the function."""

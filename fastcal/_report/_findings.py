@@ -1,0 +1,186 @@
+"""Every figure in a report, as plain data. The text and the page are made from that alone."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fastcal import __version__, metrics
+from fastcal._report import _kernel, _parts
+from fastcal._report._chance import pvalues
+from fastcal._report._names import json_name
+from fastcal._report._repair import reliability, repair
+from fastcal._report._rows import effective_rows, measure, without_equal_weights
+from fastcal._report._verdict import verdict
+from fastcal.calibrators._calibrator import Calibrator
+from fastcal.metrics._bins import bin_totals
+from fastcal.metrics._ece import binomial_interval
+from fastcal.metrics._kernel_problem import Bandwidth
+from fastcal.metrics._predictions import Pairs, Predictions
+from fastcal.metrics._ranking import auc_and_average_precision
+from fastcal.metrics._scores import ZERO_PROBABILITY
+
+_FLOOR_DRAWS, _FEWEST_FLOOR_DRAWS, _FLOOR_WORK = 200, 50, 10**8
+_WHOLE_ROW_METRICS = ("nll", "brier", "auc", "classwise_ece", "classwise_noise_floor")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    title: str | None
+    bins: int
+    bandwidth: Bandwidth
+    method: str | Calibrator | None
+    seed: int
+
+
+def _strict(value: Any) -> Any:
+    """With None for NaN and the infinities, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_strict(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _overconfidence(rows: Predictions, top: Pairs) -> metrics.Interval:
+    """Mean confidence less accuracy. The interval is the binomial one, with more trials where the
+    confidence explains part of the outcomes' spread, both in the sample and if it is right."""
+    confidence = min(rows.mean(top.forecasts), 1.0)  # rounding may have passed 1
+    accuracy = rows.mean(top.outcomes)
+    gap, unexplained = confidence - accuracy, 1.0
+    if 0 < accuracy < 1 and 0 < confidence < 1:
+        seen = rows.mean((top.forecasts - top.outcomes - gap) ** 2) / (accuracy * (1 - accuracy))
+        implied = rows.mean(top.forecasts * (1 - top.forecasts)) / (confidence * (1 - confidence))
+        unexplained = max(seen, implied, 0.1)
+    trials = np.array(effective_rows(rows) / unexplained)
+    low, high = binomial_interval(np.array(accuracy), trials, 0.95)
+    return metrics.Interval(gap, confidence - float(high), confidence - float(low))
+
+
+def _whole_row_scores(rows: Predictions, seed: int, notes: list[str]) -> dict[str, Any]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = {
+            "nll": measure(metrics.nll_interval, rows, random_state=seed),
+            "brier": measure(metrics.brier_interval, rows, random_state=seed),
+            "auc": auc_and_average_precision(rows)[0],
+        }
+    if any("probability 0" in str(warning.message) for warning in caught):
+        notes.append(
+            "Some true labels were given probability 0, which makes the NLL infinite. They were "
+            f"scored as {ZERO_PROBABILITY:g} instead."
+        )
+    return found
+
+
+def _binned_errors(rows: Predictions, bins: int, seed: int, notes: list[str]) -> dict[str, Any]:
+    draws = min(max(_FLOOR_WORK // len(rows), _FEWEST_FLOOR_DRAWS), _FLOOR_DRAWS)
+    if draws < _FLOOR_DRAWS:
+        notes.append(f"The ECE's noise floor is the mean of {draws} draws, not {_FLOOR_DRAWS}.")
+    floor = measure(metrics.ece_noise_floor, rows, bins=bins, draws=draws, random_state=seed)
+    return {
+        "ece": measure(metrics.ece, rows, bins=bins),
+        "noise_floor": floor,
+        "debiased_ece": measure(metrics.ece_interval, rows, bins=bins),
+        "smooth_ece": measure(metrics.smooth_ece, rows),
+    }
+
+
+def _kernel_findings(
+    rows: Predictions, level: str, settings: Settings, notes: list[str]
+) -> dict[str, Any]:
+    found: dict[str, Any] = dict.fromkeys(("skce", "bandwidth", "pvalue", "test"))
+    if len(rows) < _kernel.LEAST_ROWS:
+        notes.append(f"The SKCE and the kernel test need {_kernel.LEAST_ROWS} rows.")
+        return found
+    found["bandwidth"] = width = _kernel.resolve_bandwidth(rows, settings.bandwidth, settings.seed)
+    found["skce"] = _kernel.kernel_error(rows, width, settings.seed, notes)
+    if rows.weights is None:
+        found["test"] = _kernel.kernel_test(rows, level, width, settings.seed, notes)
+        found["pvalue"] = found["test"]["pvalue"]
+    else:
+        notes.append("The kernel test takes no weights, so the weaker binned test stands in.")
+    return found
+
+
+def _notes_on_input(rows: Predictions, is_whole: bool) -> list[str]:
+    notes = []
+    if not is_whole:
+        notes.append(
+            "Only the top label's confidence was given, so these are top-label metrics only: "
+            "no NLL, Brier score, AUC or classwise error."
+        )
+    elif len(rows) > 1 and np.ptp(rows.labels) == 0:
+        notes.append(
+            "All rows have the same label. If they were chosen by label, even a calibrated model "
+            "will look miscalibrated here."
+        )
+    if rows.kept is not None:
+        notes.append(f"Rows left out as ignored or of weight 0: {(~rows.kept).sum():,}.")
+    if rows.weights is not None:
+        notes.append(
+            f"With these weights the effective number of rows is {effective_rows(rows):,.0f}. A "
+            "row is one observation whatever it weighs, so expand a table of counts into rows."
+        )
+    return notes
+
+
+def find(
+    rows: Predictions,
+    names: list[Any] | None,
+    predicted: _parts.Grouping | None,
+    groupings: list[_parts.Grouping],
+    settings: Settings,
+) -> dict[str, Any]:
+    """Without class ``names``, the rows are top-label confidence and whether it was right."""
+    bins, seed, notes = settings.bins, settings.seed, _notes_on_input(rows, names is not None)
+    rows, level = without_equal_weights(rows), rows.level(None)
+    (judged,) = rows.pairs(level)
+    figures: dict[str, Any] = dict.fromkeys(_WHOLE_ROW_METRICS)
+    if names is None:
+        top, levels = judged, [level]
+        classes = [] if predicted is None else _parts.by_predicted_class(top, predicted, bins)
+        hits = dataclasses.replace(rows, scores=np.ones(len(rows)))  # right where the label is 1
+    else:
+        (top,), levels, hits = rows.pairs("top_label"), sorted({level, "top_label"}), rows
+        classes = _parts.by_class(rows, top, names, bins)
+        figures |= _whole_row_scores(rows, seed, notes)
+        figures["classwise_ece"] = np.mean([entry["ece"] for entry in classes])
+        figures["classwise_noise_floor"] = np.mean([entry["noise_floor"] for entry in classes])
+    figures = {
+        "accuracy": measure(metrics.accuracy_interval, hits, random_state=seed),
+        "confidence": rows.mean(top.forecasts),
+        "overconfidence": _overconfidence(rows, top),
+        **_binned_errors(rows, bins, seed, notes),
+        **figures,
+        **_kernel_findings(rows, "canonical" if names is None else "combined", settings, notes),
+    }
+    binned = len(levels) * min(pvalues(bin_totals(rows, each, bins))[0] for each in levels)
+    intervals = {key: x for key, x in figures.items() if isinstance(x, metrics.Interval)}
+    found = {
+        "title": settings.title,
+        "verdict": None,
+        "rows": len(rows),
+        "classes": None if names is None else len(names),
+        "level": "top_label" if names is None else level,
+        "positive_class": json_name(names[1]) if names and level == "positive" else None,
+        "bins": bins,
+        **figures,
+        **{key: interval.estimate for key, interval in intervals.items()},
+        "binned_pvalue": min(binned, 1.0),
+        "intervals": {key: interval[1:] for key, interval in intervals.items()},
+        "reliability": reliability(rows, bins),
+        "by_class": classes,
+        "by_group": _parts.by_group(judged, rows.weights, groupings, bins),
+        "repair": None,
+    }
+    if settings.method is not None:
+        found["repair"] = repair(rows, settings.method, bins, found["bandwidth"], seed, notes)
+    if names is None and found["repair"]:  # of the confidence alone, they would mislead
+        for side in ("before", "after"):
+            found["repair"][side] |= {"accuracy": None, "nll": None}
+    found = _strict(found | {"notes": notes, "fastcal": __version__})
+    return found | {"verdict": verdict(found)}

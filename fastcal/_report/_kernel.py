@@ -1,0 +1,64 @@
+"""The kernel error and its test, at one bandwidth and within seconds."""
+
+import dataclasses
+import math
+from typing import Any
+
+from fastcal import metrics
+from fastcal._report._rows import measure, sample
+from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
+from fastcal.metrics._predictions import Predictions
+
+_PAIR_WORK = 1.5e9  # pairs times (classes + 8); the report takes several such sums
+_TEST_WORK = 4e10  # as calibration_test counts it: a few seconds
+_MOST_TESTED = 100_000  # on more rows it would turn to blocks, which see less than this sample
+LEAST_ROWS = 4
+
+
+def pair_sample(rows: Predictions, seed: int) -> Predictions:
+    """As many rows as a kernel sum can afford. With two classes it needs no pairs."""
+    if rows.classes == 2:
+        return rows
+    return sample(rows, math.isqrt(int(2 * _PAIR_WORK / (rows.classes + 8))), seed)
+
+
+def resolve_bandwidth(rows: Predictions, bandwidth: Bandwidth, seed: int) -> float:
+    if not isinstance(bandwidth, str):
+        return float(bandwidth)
+    return kernel_problem(pair_sample(rows, seed), "canonical", "rbf", bandwidth, None).bandwidth
+
+
+def kernel_error(
+    rows: Predictions, bandwidth: float, seed: int, notes: list[str]
+) -> metrics.Interval:
+    chosen = pair_sample(rows, seed)
+    if len(chosen) < len(rows):
+        notes.append(
+            f"To save time, each SKCE is that of at most {len(chosen):,} rows drawn at random."
+        )
+    return measure(metrics.skce_interval, chosen, bandwidth=bandwidth)
+
+
+def kernel_test(
+    rows: Predictions, level: str, bandwidth: float, seed: int, notes: list[str]
+) -> dict[str, Any]:
+    test = measure(
+        metrics.calibration_test,
+        sample(rows, _MOST_TESTED, seed),
+        level=level,
+        bandwidth=bandwidth,
+        random_state=seed,
+        max_work=_TEST_WORK,
+    )
+    fewest, most = min(test.rows.values()), max(test.rows.values())
+    if fewest < len(rows):
+        used = f"{fewest:,} rows drawn at random"
+        if fewest < most:
+            used += f" for the whole forecast, and {most:,} for the top label"
+        notes.append(f"To save time, the kernel test used {used}.")
+    if test.draws < 999:
+        notes.append(
+            f"The kernel test redrew the labels {test.draws} times instead of 999, so its p-value "
+            f"cannot be under {1 / (test.draws + 1):.2g}."
+        )
+    return dataclasses.asdict(test)

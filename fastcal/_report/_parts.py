@@ -1,0 +1,109 @@
+"""Where the model is off: its classes and groups, worst first."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcal._report._chance import noise_floors, pvalues
+from fastcal._report._names import json_name, visible
+from fastcal.metrics._arrays import Array, distinct, one_per_row, read_names
+from fastcal.metrics._bins import Totals, bin_totals, group_totals
+from fastcal.metrics._predictions import Pairs, Predictions
+
+STRICT_LEVEL = 0.01  # of the checks beside the kernel test, so that together they add few alarms
+_MOST_GROUPS = 10_000
+
+
+class Grouping(NamedTuple):
+    column: object  # None if the groups came as one array
+    names: list[Any]
+    codes: Array
+
+
+def read_grouping(argument: str, values: object, rows: Predictions) -> tuple[list[Any], Array]:
+    given = one_per_row(argument, read_names(argument, values), rows.shape)
+    names, codes = distinct(argument, given, rows.kept)
+    if len(names) > _MOST_GROUPS:
+        raise ValueError(
+            f"{argument} must have at most {_MOST_GROUPS:,} different values, got {len(names):,}. "
+            "Cut a number into ranges first."
+        )
+    return names, codes
+
+
+def read_groups(groups: Any, rows: Predictions) -> list[Grouping]:
+    if groups is None:
+        return []
+    if not isinstance(groups, Mapping) and not hasattr(groups, "columns"):
+        return [Grouping(None, *read_grouping("groups", groups, rows))]
+    columns = list(groups if isinstance(groups, Mapping) else groups.columns)
+    return [
+        Grouping(column, *read_grouping(f"groups['{visible(column)}']", groups[column], rows))
+        for column in columns
+    ]
+
+
+def _means(totals: Totals) -> tuple[list[Any], list[Any]]:
+    """Each set's mean forecast and frequency, which are NaN without rows."""
+    with np.errstate(invalid="ignore"):
+        weight = totals.weight.sum(1)
+        return (totals.forecast.sum(1) / weight).tolist(), (totals.outcome.sum(1) / weight).tolist()
+
+
+def _entries(names: list[Any], totals: Totals, **more: list[Any]) -> list[dict[str, Any]]:
+    forecast, frequency = _means(totals)
+    columns = {
+        "name": [json_name(name) for name in names],
+        "rows": totals.rows.sum(1).astype(np.int64).tolist(),
+        "ece": totals.errors("l1").tolist(),
+        "noise_floor": noise_floors(totals).tolist(),
+        "forecast": forecast,
+        "frequency": frequency,
+        "pvalue": pvalues(totals).tolist(),
+    } | more
+    return [dict(zip(columns, entry, strict=True)) for entry in zip(*columns.values(), strict=True)]
+
+
+def _worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those that are off, by how far; then the rest by evidence, or the smallest would lead."""
+
+    def rank(entry: dict[str, Any]) -> tuple[float, float]:
+        is_off = entry["pvalue"] * len(entries) <= STRICT_LEVEL
+        return 0 if is_off else entry["pvalue"], entry["noise_floor"] - entry["ece"]
+
+    ranked = sorted(entries, key=rank)
+    for entry in ranked:
+        entry["pvalue"] = min(entry["pvalue"] * len(entries), 1.0)  # Bonferroni's correction
+        entry["miscalibrated"] = entry["pvalue"] <= STRICT_LEVEL
+    return ranked
+
+
+def by_class(rows: Predictions, top: Pairs, names: list[Any], bins: int) -> list[dict[str, Any]]:
+    confidence, precision = _means(group_totals(top, rows.weights, rows.predicted, len(names), 1))
+    entries = _entries(
+        names,
+        bin_totals(rows, "marginal", bins),
+        rows=np.bincount(rows.labels, minlength=len(names)).tolist(),
+        confidence=confidence,
+        precision=precision,
+    )
+    return _worst_first(entries)
+
+
+def by_predicted_class(top: Pairs, predicted: Grouping, bins: int) -> list[dict[str, Any]]:
+    totals = group_totals(top, None, predicted.codes, len(predicted.names), bins)
+    confidence, precision = _means(totals)
+    entries = _entries(predicted.names, totals, confidence=confidence, precision=precision)
+    return _worst_first(entries)
+
+
+def by_group(
+    pairs: Pairs, weights: Array | None, groupings: list[Grouping], bins: int
+) -> list[dict[str, Any]]:
+    entries = []
+    for column, names, codes in groupings:
+        totals = group_totals(pairs, weights, codes, len(names), bins)
+        columns = [None if column is None else json_name(column)] * len(names)
+        entries += _entries(names, totals, column=columns)
+    return _worst_first(entries)

@@ -1,0 +1,181 @@
+"""One call that says whether a model is calibrated, where it is not, and if a repair would help."""
+
+import copy
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastcal._atomic import write_bytes
+from fastcal._report._findings import Settings, find
+from fastcal._report._names import class_names
+from fastcal._report._page import as_fragment, as_page
+from fastcal._report._parts import Grouping, read_grouping, read_groups
+from fastcal._report._terminal import as_text
+from fastcal.calibrators._calibrate import make
+from fastcal.calibrators._calibrator import Calibrator
+from fastcal.metrics._arrays import Data, Seed, as_floats, as_numbers, generator, one_per_row
+from fastcal.metrics._bins import check_bins
+from fastcal.metrics._kernel_problem import Bandwidth
+from fastcal.metrics._predictions import Predictions
+from fastcal.metrics._reading import Options, read
+from fastcal.ops._labels import IGNORE_INDEX
+from fastcal.ops._pair_options import check_bandwidth
+
+Groups = Data | Mapping[Any, Data]
+
+
+def _settings(
+    title: str | None,
+    bins: int,
+    bandwidth: Bandwidth,
+    method: str | Calibrator | None,
+    random_state: Seed,
+) -> Settings:
+    if title is not None and not isinstance(title, str):
+        raise TypeError(f"title must be text, got {type(title).__name__}")
+    check_bins(bins)
+    check_bandwidth(bandwidth)
+    drawn = int(generator(random_state).integers(2**31))
+    seed = int(random_state) if isinstance(random_state, (int, np.integer)) else drawn
+    if method is not None:
+        make(method, False, seed)  # refuses an unknown one before any work
+    return Settings(title, int(bins), bandwidth, method, seed)
+
+
+def _read_confidence(confidence: Data, correct: Data) -> Predictions:
+    given = as_floats("confidence", confidence)
+    given = one_per_row("confidence", given, given.shape[:1], ". For whole rows, use report")
+    hits = one_per_row("correct", as_numbers("correct", correct), given.shape)
+    if len(given) == 0:
+        raise ValueError("confidence has no rows; expected at least one")
+    for name, values, is_good, expected in (
+        ("confidence", given, (given >= 0) & (given <= 1.0001), "from 0 to 1"),
+        ("correct", hits, (hits == 0) | (hits == 1), "true or false, or 1 or 0"),
+    ):
+        if not is_good.all():
+            row = is_good.argmin()
+            raise ValueError(f"{name} must be {expected}, got {values[row]} in row {row}")
+    return read(given, hits, {})
+
+
+class Report:
+    """What :func:`fastcal.report` found. Print it, show it in a notebook, or save it.
+
+    It holds figures and names, and none of the rows.
+    """
+
+    def __init__(self, _found: dict[str, Any], /) -> None:
+        self._found = _found
+
+    @classmethod
+    def from_confidence(
+        cls,
+        confidence: Data,
+        correct: Data,
+        *,
+        predicted: Data | None = None,
+        groups: Groups | None = None,
+        title: str | None = None,
+        bins: int = 15,
+        bandwidth: Bandwidth = "median",
+        method: str | Calibrator | None = "auto",
+        random_state: Seed = 0,
+    ) -> "Report":
+        """The report when only the top label's confidence is known: top-label metrics only.
+
+        Args:
+            confidence: [N] probabilities of the predicted class.
+            correct: [N], whether that class was the label.
+            predicted: [N] names of the predicted classes, to find the worst of them.
+        """
+        settings = _settings(title, bins, bandwidth, method, random_state)
+        rows, classes = _read_confidence(confidence, correct), None
+        if predicted is not None:
+            classes = Grouping(None, *read_grouping("predicted", predicted, rows))
+        with torch.device("cpu"), torch.autocast("cpu", enabled=False):
+            return cls(find(rows, None, classes, read_groups(groups, rows), settings))
+
+    @property
+    def verdict(self) -> str:
+        """The sentence that the report opens with."""
+        return self._found["verdict"]["headline"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as a copy that strict JSON can hold. What is not defined is None."""
+        return copy.deepcopy(self._found)
+
+    def to_html(self) -> str:
+        """One page that needs no other file, no network and no script."""
+        return as_page(self._found)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As ``.html`` or ``.json``, by the name. The file is replaced at once or not at all."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".html", ".htm", ".json"):
+            raise ValueError(f"path must end in .html or .json, got {os.fspath(path)!r}")
+        if suffix == ".json":
+            text = json.dumps(self._found, indent=2, allow_nan=False) + "\n"
+        else:
+            text = self.to_html()
+        write_bytes(path, text.encode())
+
+    def __repr__(self) -> str:
+        return as_text(self._found)
+
+    def _repr_html_(self) -> str:
+        return as_fragment(self._found)
+
+
+def report(
+    probs: Data,
+    labels: Data,
+    *,
+    from_logits: bool = False,
+    classes: Data | None = None,
+    groups: Groups | None = None,
+    sample_weight: Data | None = None,
+    ignore_index: int = IGNORE_INDEX,
+    title: str | None = None,
+    bins: int = 15,
+    bandwidth: Bandwidth = "median",
+    method: str | Calibrator | None = "auto",
+    random_state: Seed = 0,
+) -> Report:
+    """Says whether a model is calibrated, where it is not, and whether a repair would help.
+
+    Rows must be independent, and must have played no part in training or calibrating the model.
+    Where it takes a sample of them to stay quick, the report says so.
+
+    Args:
+        probs: [N, C] probabilities, or logits with ``from_logits``; or [N] for class 1.
+        labels: [N] class indices, or names among ``classes``.
+        classes: The name of each column.
+        groups: A name for each row, or a mapping or frame of such columns.
+        sample_weight: How much each row counts. A row stays one observation.
+        ignore_index: Rows with this label are left out.
+        title: The heading.
+        bins: Of the binned errors and the diagram.
+        bandwidth: Of every kernel figure. To compare two reports, give both the same number.
+        method: The repair to cross-validate, as in :func:`fastcal.calibrate`. None tries none.
+        random_state: For the test, the intervals, the folds and any samples.
+
+    Example:
+        >>> fastcal.report([0.9] * 200, [1, 1, 1, 0] * 50, method=None).verdict
+        'Overconfident by 15.0 percentage points.'
+    """
+    settings = _settings(title, bins, bandwidth, method, random_state)
+    options = Options(
+        from_logits=from_logits,
+        classes=classes,
+        sample_weight=sample_weight,
+        ignore_index=ignore_index,
+    )
+    rows = read(probs, labels, options)
+    groupings = read_groups(groups, rows)
+    with torch.device("cpu"), torch.autocast("cpu", enabled=False):
+        return Report(find(rows, class_names(rows, probs), None, groupings, settings))

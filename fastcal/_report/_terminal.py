@@ -1,0 +1,52 @@
+"""The report as text of 80 columns. All but the user's names is ASCII."""
+
+import textwrap
+import unicodedata
+from typing import Any
+
+from fastcal._report._names import shortened
+from fastcal._report._sections import Section, heading, sections
+
+_WIDTH, _LEAST_NAME = 80, 12
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    empty = sum(unicodedata.category(letter) in ("Mn", "Me", "Cf") for letter in text)
+    return len(text) + wide - empty
+
+
+def _fitted(name: str, room: int) -> str:
+    most = room
+    while _width(shortened(name, most)) > room:
+        most -= 1
+    return shortened(name, most)
+
+
+def _wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+
+
+def _table(section: Section) -> list[str]:
+    rows = [section.header, *section.rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)][1:]
+    names = [_fitted(row[0], max(_WIDTH - 2 - sum(widths), _LEAST_NAME)) for row in rows]
+    room = max(map(_width, names))
+    return [
+        f"  {name}{' ' * (room - _width(name))}{''.join(map(str.rjust, row[1:], widths))}".rstrip()
+        for name, row in zip(names, rows, strict=True)
+    ]
+
+
+def as_text(found: dict[str, Any]) -> str:
+    verdict = found["verdict"]
+    lines = [*_wrapped("{} ({})".format(*heading(found))), ""]
+    lines += [verdict["headline"], *_wrapped(verdict["details"])]
+    for section in sections(found):
+        lines += ["", section.title, *_table(section), *_wrapped(section.caption, "  ", "  ")]
+    if found["notes"]:
+        lines += ["", "Notes"]
+        lines += [line for note in found["notes"] for line in _wrapped(note, "  - ", "    ")]
+    return "\n".join(lines)

@@ -1,0 +1,201 @@
+"""The reliability diagram."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastcal import metrics
+from fastcal.metrics._arrays import Array, Data
+from fastcal.metrics._bins import check_bins, width_bins, width_edges
+from fastcal.metrics._reading import Options
+from fastcal.ops._checks import check_choice, check_confidence, check_flag, check_number
+from fastcal.ops._labels import IGNORE_INDEX
+from fastcal.plots._canvas import axes, diagonal, legend, load, plain
+from fastcal.plots._series import Selection, Series, select
+from fastcal.plots._smoothing import smooth_curve, suited_bandwidth
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.collections import Collection
+    from matplotlib.lines import Line2D
+
+_STYLES = ("-", "--", "-.", ":")
+_BOTTOM, _TOP, _COUNTS_TOP = -0.28, 1.02, -0.06  # the histogram takes the strip under 0
+
+
+class ReliabilityCurve(NamedTuple):
+    """The points of one curve, its rows in bins of equal width, and its artists."""
+
+    forecast: Array
+    frequency: Array
+    low: Array
+    high: Array
+    counts: Array
+    line: "Line2D"
+    interval: "Collection | None"
+
+
+class ReliabilityDiagram(NamedTuple):
+    """``curves`` is by model, class or group; by (model, class or group); or has the key None."""
+
+    ax: "Axes"
+    histogram_ax: "Axes | None"
+    curves: dict[Any, ReliabilityCurve]
+
+
+def _histogram_axes(ax: "Axes") -> Any:
+    return next((child for child in ax.child_axes if child.get_label() == "histogram"), None)
+
+
+def _add_histogram_axes(ax: "Axes") -> "Axes":
+    """Inside the box of ``ax``, so that it fits any layout that the caller has."""
+    height = (_COUNTS_TOP - _BOTTOM) / (_TOP - _BOTTOM)
+    strip = ax.inset_axes((0, 0, 1, height), sharex=ax, label="histogram", yscale="log")
+    strip.tick_params(bottom=False, labelbottom=False, labelsize="x-small")
+    strip.yaxis.set_major_locator(load("ticker").LogLocator(numticks=4))
+    strip.minorticks_off()
+    strip.set_ylabel("Rows", fontsize="small")
+    return strip
+
+
+def _frame(ax: "Axes", selection: Selection, has_histogram: bool) -> None:
+    across, up = "Forecast probability", "Observed frequency"
+    if selection.level == "top_label":
+        across, up = "Confidence", "Accuracy"
+    elif selection.level == "positive":
+        across = f"Probability of class {plain(selection.positive_class)}"
+    bottom = _BOTTOM if has_histogram else -0.02
+    ax.set(xlim=(-0.02, 1.02), yticks=np.linspace(0, 1, 6), ylim=(bottom, _TOP))
+    ax.set_xlabel(across, usetex=False, parse_math=True)
+    ax.set_ylabel(up, y=(0.5 - bottom) / (_TOP - bottom))
+    diagonal(ax)
+
+
+def _points(
+    series: Series, smooth: bool, bandwidth: float | None, **binned: Any
+) -> tuple[tuple[Array, ...], str]:
+    """The curve, and its error as the legend gives it."""
+    pairs, weights = series.pairs, series.weights
+    if smooth:
+        error = metrics.smooth_ece(*pairs, sample_weight=weights)
+        width = bandwidth or suited_bandwidth(pairs)
+        return smooth_curve(pairs, weights, width, binned["confidence"]), f"smooth ECE {error:.3f}"
+    table = metrics.reliability_bins(*pairs, sample_weight=weights, **binned)
+    error = metrics.ece(
+        *pairs, sample_weight=weights, bins=binned["bins"], binning=binned["binning"]
+    )
+    curve = table.forecast, table.frequency, table.low, table.high
+    return tuple(map(np.asarray, curve)), f"ECE {error:.3f}"
+
+
+def _draw(
+    ax: "Axes", points: tuple[Array, ...], smooth: bool, intervals: bool, **style: Any
+) -> tuple["Line2D", "Collection | None"]:
+    forecast, frequency, low, high = points
+    is_band = smooth and np.ptp(forecast) > 0.005  # a constant forecast is one point
+    (line,) = ax.plot(forecast, frequency, marker="" if is_band else "o", markersize=4, **style)
+    if not intervals:
+        return line, None
+    if is_band:
+        return line, ax.fill_between(forecast, low, high, color=line.get_color(), alpha=0.18, lw=0)
+    shown = slice(1) if smooth else slice(None)
+    bars = forecast[shown], low[shown], high[shown]
+    return line, ax.vlines(*bars, color=line.get_color(), alpha=0.45, lw=1.2)
+
+
+def _draw_counts(strip: "Axes", counts: Array, line: "Line2D", opacity: float) -> None:
+    strip.stairs(
+        np.maximum(counts, 0.1),  # an empty bin is under the log axis
+        width_edges(len(counts)),
+        baseline=0.1,
+        fill=True,
+        facecolor=load("colors").to_rgba(line.get_color(), opacity),
+        edgecolor=line.get_color(),
+        linestyle=line.get_linestyle(),
+        linewidth=1,
+    )
+    strip.set_ylim(0.5, 2.5 * strip.dataLim.y1)
+
+
+def _legend(ax: "Axes", title: str | None) -> None:
+    """In the corner that the curves keep further from. matplotlib's best may be the histogram."""
+    gaps = np.concatenate([np.diff(np.asarray(line.get_xydata())).ravel() for line in ax.lines])
+    corner = "upper left" if np.nanmax(gaps) <= -np.nanmin(gaps) else "lower right"
+    square = load("transforms").Bbox([[-0.02, -0.02], [1.02, _TOP]])
+    legend(ax, loc=corner, bbox_to_anchor=square, bbox_transform=ax.transData, title=title)
+
+
+def reliability_diagram(
+    probs: Data | Mapping[Any, Data],
+    labels: Data,
+    *,
+    ax: "Axes | None" = None,
+    level: str | None = None,
+    groups: Data | None = None,
+    only: Sequence[Any] | None = None,
+    smooth: bool = False,
+    bandwidth: float | None = None,
+    bins: int = 15,
+    binning: str = "width",
+    confidence: float | None = 0.95,
+    histogram: bool = True,
+    from_logits: bool | Mapping[Any, bool] = False,
+    sample_weight: Data | None = None,
+    classes: Data | None = None,
+    ignore_index: int = IGNORE_INDEX,
+) -> ReliabilityDiagram:
+    """How often a forecast came true, against the forecast. A calibrated model is on the diagonal.
+
+    A second call with the same ``ax`` adds to the diagram.
+
+    Args:
+        probs: Scores, as the metrics take them; or a mapping from names to several models' scores.
+        level: As in :func:`fastcal.metrics.ece`. ``"marginal"`` draws a curve for each class.
+        groups: A name for each row, to draw a curve for each group.
+        only: The classes or groups to draw. By default all of up to ten, and otherwise the five
+            whose ECE is furthest above its noise floor in the first model.
+        smooth: Slides a Gaussian window over the forecasts, in place of bins.
+        bandwidth: That window's standard deviation. By default it goes from 0.15 to 0.02 as a
+            curve's uncertain rows grow in number.
+        bins: Of the curves and of the histogram, whose own are always of equal width.
+        binning: ``"width"`` or ``"mass"``.
+        confidence: Of the interval at each point, or None for no intervals.
+        histogram: Whether to count the rows, on a log scale under the curves.
+        from_logits: One flag for all models, or a mapping with those that differ from False.
+    """
+    check_flag("smooth", smooth)
+    check_flag("histogram", histogram)
+    check_bins(bins)
+    check_choice("binning", binning, ("width", "mass"))
+    if bandwidth is not None:
+        check_number("bandwidth", bandwidth, 0, strict=True)
+        if not smooth:
+            raise ValueError("bandwidth needs smooth=True, got smooth=False")
+    coverage = 0.95 if confidence is None else check_confidence(confidence)
+    options = Options(sample_weight=sample_weight, classes=classes, ignore_index=ignore_index)
+    selection = select(probs, labels, level, groups, only, bins, from_logits, options)
+
+    ax = axes(ax, (4.8, 5.6))
+    strip = _histogram_axes(ax) or (_add_histogram_axes(ax) if histogram else None)
+    _frame(ax, selection, strip is not None)
+    curves, colours = {}, dict[Any, Any]()
+    models = list(dict.fromkeys(series.names[:-1] for series in selection.series))
+    for series in selection.series:
+        names = series.names
+        points, error = _points(
+            series, smooth, bandwidth, bins=bins, binning=binning, confidence=coverage
+        )
+        # A class or group keeps its colour from model to model, and a model its dashes.
+        style = {"ls": _STYLES[models.index(names[:-1]) % 4], "color": colours.get(names[-1:])}
+        label = f"{', '.join(map(plain, names))} ({error})" if names else error
+        line, interval = _draw(ax, points, smooth, confidence is not None, label=label, **style)
+        colours[names[-1:]] = line.get_color()
+        counts = np.bincount(width_bins(series.pairs.forecasts, bins), minlength=bins)
+        if histogram and strip is not None:
+            _draw_counts(strip, counts, line, 0.25 / len(selection.series))
+        key = names if len(names) > 1 else next(iter(names), None)
+        forecast, frequency, low, high = points
+        curves[key] = ReliabilityCurve(forecast, frequency, low, high, counts, line, interval)
+    _legend(ax, selection.remark)
+    return ReliabilityDiagram(ax, strip, curves)

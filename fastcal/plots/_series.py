@@ -1,0 +1,113 @@
+"""Which forecasts each curve of a reliability diagram judges."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcal._report._chance import noise_floors
+from fastcal._report._names import class_names
+from fastcal._report._parts import read_grouping
+from fastcal.metrics._arrays import Array, Data
+from fastcal.metrics._bins import bin_totals, group_totals
+from fastcal.metrics._predictions import Pairs, Predictions
+from fastcal.metrics._reading import Options, read
+from fastcal.plots._canvas import places
+
+_MOST_PARTS, _WORST_PARTS = 10, 5
+
+
+class Series(NamedTuple):
+    names: tuple[Any, ...]  # of the model if it has one, and then of the class or group if any
+    pairs: Pairs
+    weights: Array | None
+
+
+class Selection(NamedTuple):
+    series: list[Series]
+    level: str
+    positive_class: object
+    remark: str | None  # if some classes or groups were left out unasked
+
+
+def _read_models(
+    probs: Data | Mapping[Any, Data],
+    labels: Data,
+    from_logits: bool | Mapping[Any, bool],
+    options: Options,
+) -> tuple[dict[tuple[Any, ...], Predictions], list[Any]]:
+    """By name, and the names of their classes."""
+    given: dict[tuple[Any, ...], Any] = {(): probs}
+    if isinstance(probs, Mapping):
+        given = {(name,): scores for name, scores in probs.items()}
+    if not given:
+        raise ValueError("probs must hold at least one model, got an empty mapping")
+    flags: dict[tuple[Any, ...], Any] = dict.fromkeys(given, from_logits)
+    if isinstance(from_logits, Mapping):
+        places("from_logits", list(from_logits), [key[0] for key in given if key])
+        flags = {key: bool(key) and from_logits.get(key[0], False) for key in given}
+    models = {}
+    for key, scores in given.items():
+        shared: Options = {**options, "from_logits": flags[key]}
+        try:
+            models[key] = read(scores, labels, shared)
+        except ValueError as error:
+            raise ValueError(f"For {key[0]!r}: {error}" if key else str(error)) from None
+    if len(counts := {rows.classes for rows in models.values()}) > 1:
+        raise ValueError(f"probs must all have the same classes, got {sorted(counts)} of them")
+    first = next(iter(given))
+    return models, class_names(models[first], given[first])
+
+
+def _worst(rows: Predictions, level: str, codes: Array | None, count: int, bins: int) -> list[int]:
+    if codes is None:
+        totals = bin_totals(rows, level, bins)
+    else:
+        totals = group_totals(next(rows.pairs(level)), rows.weights, codes, count, bins)
+    return np.argsort(noise_floors(totals) - totals.errors("l1"))[:_WORST_PARTS].tolist()
+
+
+def select(
+    probs: Data | Mapping[Any, Data],
+    labels: Data,
+    level: str | None,
+    groups: Data | None,
+    only: Sequence[Any] | None,
+    bins: int,
+    from_logits: bool | Mapping[Any, bool],
+    options: Options,
+) -> Selection:
+    models, names = _read_models(probs, labels, from_logits, options)
+    first, positive = next(iter(models.values())), names[1]
+    level, codes, remark = first.level(level), None, None
+    if groups is None and level != "marginal":
+        if only is not None:
+            raise ValueError("only needs groups or level='marginal', and got neither")
+        whole = [Series(key, next(x.pairs(level)), x.weights) for key, x in models.items()]
+        return Selection(whole, level, positive, None)
+    if groups is not None:
+        if level == "marginal":
+            raise ValueError(
+                "groups needs level 'top_label' or 'positive', got 'marginal'. For class c by "
+                "group, pass probs[:, c] and labels == c."
+            )
+        names, codes = read_grouping("groups", groups, first)
+    chosen = list(range(len(names))) if only is None else places("only", only, names)
+    if not chosen:
+        raise ValueError("only must name at least one class or group, got none")
+    if only is None and len(names) > _MOST_PARTS:
+        chosen = _worst(first, level, codes, len(names), bins)
+        remark = f"Worst {len(chosen)} of {len(names):,} {'classes' if codes is None else 'groups'}"
+
+    def part(rows: Predictions, index: int) -> tuple[Pairs, Array | None]:
+        if codes is None:
+            return Pairs(rows.column(index), rows.labels == index), rows.weights
+        members = rows.take(codes == index)
+        return next(members.pairs(level)), members.weights
+
+    series = [
+        Series((*key, names[index]), *part(rows, index))
+        for key, rows in models.items()
+        for index in chosen
+    ]
+    return Selection(series, level, positive, remark)

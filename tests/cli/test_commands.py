@@ -1,0 +1,152 @@
+"""What report and info print, on sample files and on real ones."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from command_line import (
+    GUESSES,
+    LABELS,
+    NAMES,
+    PETS,
+    PROBS,
+    assert_reads,
+    per_class,
+    refusal,
+    run,
+    succeed,
+    write,
+)
+
+import fastcal
+
+COLUMNS = {"label": NAMES, **per_class("p_{}"), "site": ["north", "North ", "south"] * 40}
+
+
+def as_json(command):
+    return json.loads(succeed(f"report {command} --json --method none").out)
+
+
+def test_json_is_the_report_from_python():
+    result = succeed(f"report {write(COLUMNS)} --json --group site --method temperature --seed 3")
+    groups = {"site": ["north", "north", "south"] * 40}
+    options = {"groups": groups, "title": "in.csv", "method": "temperature", "random_state": 3}
+    expected = fastcal.report(PROBS, NAMES, classes=PETS, **options).to_dict()
+    found = json.loads(result.out)
+    assert found.pop("input")["scores"] == list(per_class("p_{}"))
+    assert found == expected
+    assert found["nll"] == pytest.approx(-np.log(PROBS[np.arange(120), LABELS]).mean())
+    assert "Labels: 'label'" in result.err
+
+
+def test_text_and_page():
+    hostile = "<b>\x1b[2J"
+    write(
+        {"label": np.char.replace(NAMES, "cat", hostile), **per_class("p_{}", [hostile, *PETS[1:]])}
+    )
+    result = succeed("report in.csv --html page.html --method none")
+    assert result.out.startswith("Scores: 'p_<b>")
+    assert "\x1b" not in result.out
+    assert result.err == ""
+    assert "&lt;b&gt;" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_top_label_report():
+    found = as_json(write({"true": LABELS, "pred": GUESSES, "confidence": PROBS.max(1)}))
+    assert found["accuracy"] == pytest.approx((GUESSES == LABELS).mean())
+    assert found["ece"] == pytest.approx(fastcal.metrics.ece(PROBS, LABELS, level="top_label"))
+
+
+def test_a_warning_is_one_line():
+    write({"label": GUESSES, **per_class("p{}", range(3))})
+    lines = succeed("fit in.csv -o cal --method temperature").err.splitlines()
+    assert len(lines) == 1
+    assert lines[0].startswith("fastcal: warning: no temperature")
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "cause"),
+    [
+        ("", 2, "COMMAND"),
+        ("fit in.csv", 2, "--output"),
+        ("report in.csv --bins 0", 2, "--bins"),
+        ("report in.csv --encoding klingon", 2, "klingon"),
+        ("report in.csv --scores a --confidence b", 2, "cannot go with"),
+        ("report missing.csv", 1, "missing.csv: No such file"),
+        ("report .", 1, "directory"),
+        ("report in.csv --label nope", 1, "The columns are 'label', 'p_cat'"),
+        ("report in.csv --scores p_cat,p_cat", 1, "twice"),
+        ("report in.csv --scores site", 1, "'north'"),
+        ("report in.csv --scores p_cat,site", 1, "'north'"),
+        ("report in.csv --classes a,b", 1, "3 different names"),
+        ("report in.csv --positive cat", 1, "--positive"),
+        ("report in.csv --weight site", 1, "where a number is needed"),
+        ("fit in.csv -o cal --method nope", 1, "temperature"),
+        ("report in.csv -o out.html", 2, "-o out.html. See fastcal report --help"),
+        ("info in.csv", 1, "not saved by fastcal"),
+    ],
+)
+def test_errors(command, status, cause):
+    write(COLUMNS)
+    assert cause in refusal(command)
+    assert run(command).status == status
+
+
+def test_info():
+    facts = json.loads(succeed("info --json").out)
+    assert fastcal.build_info().items() <= facts.items()
+    assert facts["methods"] == fastcal.calibrators.names()
+    assert fastcal.__version__ in succeed("info").out
+
+
+def test_help_runs_as_a_module_without_pandas_or_scikit_learn():
+    home = Path(fastcal.__file__).parents[1]
+    command = [sys.executable, "-X", "importtime", "-m", "fastcal", "report", "--help"]
+    result = subprocess.run(command, cwd=home, capture_output=True, text=True, check=True)
+    assert "--from-logits" in result.stdout
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"pandas", "sklearn"}
+
+
+def test_users_files(data_folder):
+    def real(name):
+        path = data_folder / "user_files" / name
+        if name.endswith(".jsonl"):
+            return str(path), pd.read_json(path, lines=True, precise_float=True)
+        return str(path), pd.read_csv(path)
+
+    path, frame = real("two_class_example.csv")
+    assert_reads(path, frame[["Class1", "Class2"]], frame.truth == "Class2")
+    assert as_json(path)["accuracy"] == pytest.approx((frame.truth == frame.predicted).mean())
+    path, frame = real("dynamics_epoch_4.jsonl")
+    assert_reads(path, frame.logits_epoch_4.tolist(), frame.gold, from_logits=True)
+    assert as_json(path)["rows"] == 10
+    for name in ("snacks.csv", "probs_resnet110_c10_logits.csv"):
+        path, frame = real(name)
+        data = assert_reads(path, frame.confidence, frame.true_label == frame.pred_label)
+        assert data.roles.is_top_label
+    path, frame = real("nfl_games.csv")
+    assert "7 rows" in refusal(f"report {path}")
+    decided = frame[frame.prob1_outcome != 0.5]
+    assert_reads(path, decided.prob1, decided.prob1_outcome, "--skip-label 0.5")
+
+
+def test_real_networks(data_folder):
+    paths = sorted((data_folder / "predictions").glob("*.npz"))
+    assert paths
+    for path in paths:
+        arrays = np.load(path)
+        from_logits = "logits" in arrays
+        scores = arrays["logits" if from_logits else "probs"]
+        assert succeed(f"fit {path} -o cal --method temperature").err == ""
+        succeed(f"apply cal {path} -o out.npz")
+        expected = fastcal.calibrate(
+            scores, arrays["labels"], "temperature", from_logits=from_logits
+        )
+        found = np.load("out.npz")["calibrated_probs"]
+        np.testing.assert_allclose(found, expected.predict_proba(scores), rtol=1e-12)

@@ -1,0 +1,289 @@
+"""Columns are found where only one reading makes sense, and otherwise the flag is named."""
+
+import re
+
+import numpy as np
+import pytest
+from command_line import (
+    CHANCE,
+    GUESSES,
+    HAPPENED,
+    LABELS,
+    LOGITS,
+    NAMES,
+    PETS,
+    PROBS,
+    assert_reads,
+    per_class,
+    read,
+    refusal,
+    write,
+)
+from scipy.special import expit, logit, softmax
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+ROWS = np.arange(120)
+NOISE = np.random.default_rng(1).random((120, 3))
+OTHER = softmax(LOGITS / 2, axis=1)
+NUMBERED = per_class("p{}", range(3))
+LISTS = [str(row) for row in PROBS.tolist()]
+SPAM = np.where(HAPPENED, "spam", "ham")
+HITS = (GUESSES == LABELS).astype(int)
+TOP = PROBS.max(1)
+BINARY_GUESS, BINARY_TOP = (CHANCE > 0.5).astype(int), np.maximum(CHANCE, 1 - CHANCE)
+BESIDE = {"id": ROWS, "fold": ROWS % 3, "loss": NOISE[:, 0], "predicted": np.array(PETS)[GUESSES]}
+
+MULTICLASS = {
+    "bare names": BESIDE | {"animal": NAMES, **per_class("{}")},
+    "brackets": BESIDE | {"truth": NAMES, **per_class("P({})")},
+    "tidymodels": {".pred_class": BESIDE["predicted"], "pet": NAMES, **per_class(".pred_{}")},
+    "summaries": {"y": LABELS, **per_class("prob_{}", range(3)), "prob_max": TOP, "conf": TOP},
+    "bare numbers": {"": ROWS, **per_class("{}", range(3)), "target": LABELS},
+    "features": {"y": LABELS, **per_class("x{}", range(3), NOISE), **NUMBERED},
+    "any names": {"y": LABELS, "age": NOISE[:, 0], **per_class("{}", "abc")},
+    "reversed": {"y": LABELS, **dict(reversed(NUMBERED.items()))},
+    "from 1": {"y": LABELS + 1, **NUMBERED},
+    "columns from 1": {"y": LABELS, **per_class("p{}", [1, 2, 3])},
+    "lists from 1": {"y": LABELS + 1, "probs": LISTS},
+    "floats": {"y": LABELS.astype(float), **NUMBERED},
+    "number and name": {"label": LABELS, "label_text": NAMES, "probs": LISTS},
+    "true label": {"label": GUESSES, "true_label": LABELS, "category": ROWS % 2, **NUMBERED},
+    "one-hot list": {"labels": [str(row) for row in np.eye(3)[LABELS].tolist()], "probs": LISTS},
+    "one-hot columns": per_class("true_{}", PETS[::-1], np.eye(3)[2 - LABELS]) | per_class("p_{}"),
+    "embedding": {"y": LABELS, "embedding": [str(row) for row in NOISE.tolist()], "out": LISTS},
+    "missing words": {
+        "y": np.array(["NA", "None", "nan"])[LABELS],
+        **per_class("{}", ["NA", "None", "nan"]),
+    },
+    "case matters": {"y": np.array(["a", "A", "b"])[LABELS], **per_class("p_{}", "aAb")},
+    "codes": {"y": np.array(["10", "007", "3"])[LABELS], **per_class("p_{}", ["10", "007", "3"])},
+    "grades": {"y": np.array(["A+", "A", "A-"])[LABELS], **per_class("p_{}", ["A+", "A", "A-"])},
+    "score words": {
+        "y": np.array(["max", "risk", "id"])[LABELS],
+        **per_class("{}", ["max", "risk", "id"]),
+    },
+}
+
+BINARY = {
+    "plain": {"y_true": HAPPENED, "y_pred": CHANCE},
+    "any names": {"rained": HAPPENED == 1, "model_a": CHANCE, "day": ROWS},
+    "yes and no": {"label": np.where(HAPPENED, "Yes", "no"), "y_prob": CHANCE},
+    "signs": {"label": 2 * HAPPENED - 1, "score": CHANCE},
+    "named class": {"label": SPAM, "P(spam)": CHANCE},
+    "bare class": {"label": SPAM, "spam": CHANCE},
+    "class 0": {"label": 1 - HAPPENED, "prob_0": CHANCE},
+    "class 1 of 1 and 2": {"label": 2 - HAPPENED, "prob_1": CHANCE},
+    "by predictions": {"label": SPAM, "pred": np.where(CHANCE > 0.3, "spam", "ham"), "p": CHANCE},
+    "called confidence": {"label": HAPPENED, "pred": BINARY_GUESS, "confidence": CHANCE},
+    "percent in the name": {"outcome": HAPPENED, "chance (%)": 100 * CHANCE},
+    "log-probability": {"outcome": HAPPENED, "log_prob": np.log(CHANCE)},
+    "other scores": {"y": HAPPENED, "math_score": 9 + ROWS, "art_score": ROWS, "prob": CHANCE},
+    "both sides": {
+        "prob2": 1 - CHANCE,
+        "prob2_outcome": 1 - HAPPENED,
+        "prob1": CHANCE,
+        "prob1_outcome": HAPPENED,
+    },
+}
+
+TOP_LABEL = {
+    "numbers": ({"true_label": LABELS, "pred_label": GUESSES, "confidence": TOP}, TOP, HITS),
+    "labels from 1": ({"true": LABELS + 1, "pred": GUESSES, "confidence": TOP}, TOP, HITS),
+    "names": (
+        {"actual": np.char.upper(NAMES), "predicted": BESIDE["predicted"], "p": TOP},
+        TOP,
+        HITS,
+    ),
+    "pipeline": ({"label": GUESSES, "score": TOP, "true_label": LABELS}, TOP, HITS),
+    "hits": ({"confidence": TOP, "is_correct": HITS == 1}, TOP, HITS),
+    "two classes": (
+        {"y": HAPPENED, "pred": BINARY_GUESS, "prob": BINARY_TOP},
+        BINARY_TOP,
+        BINARY_GUESS == HAPPENED,
+    ),
+}
+
+# The columns, what the message must hold, and the flags that then give PROBS or CHANCE.
+DOUBTFUL = {
+    "two models": (
+        {"y": NAMES, **per_class("p_{}_a"), **per_class("p_{}_b", values=OTHER)},
+        "p_cat_a.* or .*p_cat_b",
+        "--scores p_*_a",
+    ),
+    "two forecasts": (
+        {"y": HAPPENED, "prob_a": CHANCE, "prob_b": OTHER[:, 0]},
+        "--scores prob_a or --scores prob_b",
+        "--scores prob_a",
+    ),
+    "two labels": (
+        {"label": LABELS, "target": GUESSES, **NUMBERED},
+        "--label label or --label target",
+        "--label label",
+    ),
+    "unnamed labels": (
+        {"a": LABELS, "b": ROWS % 3, **NUMBERED},
+        "--label a or --label b",
+        "--label a",
+    ),
+    "a forecast and its calibrated copy": (
+        BINARY["both sides"]
+        | {"prob1": OTHER[:, 0], "prob2": 1 - OTHER[:, 0], "new_prob1": CHANCE},
+        "--scores prob1 or --scores prob2 or --scores new_prob1",
+        "--scores new_prob1",
+    ),
+    "which class": (
+        {"label": SPAM, "prob": CHANCE},
+        "--positive ham or --positive spam",
+        "--positive spam",
+    ),
+    "1 and 2": (
+        {"label": HAPPENED + 1, "prob": CHANCE},
+        "--positive 1 or --positive 2",
+        "--positive 2",
+    ),
+    "names for lists": (
+        {"label": NAMES, "probs": LISTS},
+        "--classes",
+        "--classes 'cat,big dog,bird'",
+    ),
+    "percentages": ({"label": HAPPENED, "prob": 100 * CHANCE}, "--percent", "--percent"),
+    "misnamed logits": ({"label": LABELS, "logits": LISTS}, "--no-from-logits", "--no-from-logits"),
+    "order by position": (
+        {"y": LABELS, **dict(reversed(per_class("p_{}").items()))},
+        "another order",
+        "--scores 'p_cat,p_big dog,p_bird'",
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", MULTICLASS)
+def test_a_score_for_each_class(layout):
+    assert not assert_reads(write(MULTICLASS[layout])).roles.is_top_label
+
+
+@pytest.mark.parametrize("layout", BINARY)
+def test_a_lone_probability(layout):
+    assert not assert_reads(write(BINARY[layout]), CHANCE, HAPPENED).roles.is_top_label
+
+
+@pytest.mark.parametrize("layout", TOP_LABEL)
+def test_top_label_only(layout):
+    columns, confidence, hits = TOP_LABEL[layout]
+    assert assert_reads(write(columns), confidence, hits).roles.is_top_label
+
+
+@pytest.mark.parametrize("case", DOUBTFUL)
+def test_doubt_names_the_flag(case):
+    columns, message, flags = DOUBTFUL[case]
+    assert re.search(message, refusal(f"report {write(columns)}"))
+    expected = (PROBS, LABELS) if read("in.csv", flags).values.ndim == 2 else (CHANCE, HAPPENED)
+    assert_reads("in.csv", *expected, flags)
+
+
+def test_logits_are_never_guessed_from_values():
+    write({"y": NAMES, **per_class("{}", values=LOGITS)})
+    assert "--from-logits" in refusal("report in.csv")
+    assert_reads("in.csv", LOGITS, flags="--from-logits", from_logits=True)
+    both = {"y": NAMES, **per_class("prob_{}"), **per_class("logit_{}", values=LOGITS)}
+    assert_reads(write(both), LOGITS, from_logits=True)
+    assert_reads(write({"y": HAPPENED, "logit": logit(CHANCE)}), logit(CHANCE), HAPPENED, "", True)
+
+
+def test_numbered_columns_sorted_as_text():
+    probs = np.random.default_rng(0).dirichlet(np.ones(12), 120)
+    columns = dict(sorted(per_class("p{}", range(12), probs).items()))
+    assert_reads(write(columns | {"y": probs.argmax(1)}), probs, probs.argmax(1))
+
+
+@pytest.mark.parametrize("pattern", ["{}", "p_{}"])
+def test_a_class_that_no_label_names_keeps_its_column(pattern):
+    seen = LABELS < 2
+    write({"label": NAMES[seen], **per_class(pattern, values=PROBS[seen])})
+    assert assert_reads("in.csv", PROBS[seen], LABELS[seen]).classes == PETS
+
+
+def test_a_bare_logit_that_no_label_names_is_not_dropped():
+    seen = LABELS < 2
+    write({"label": NAMES[seen], **per_class("{}", values=LOGITS[seen])})
+    assert "'bird' may be classes too" in refusal("report in.csv --from-logits")
+
+
+@pytest.mark.parametrize(("unseen", "first"), [(0, 0), (2, 1)])
+def test_labels_1_and_2_of_three_classes(unseen, first):
+    seen = unseen != LABELS
+    write({"y": LABELS[seen] + first, "probs": np.array(LISTS)[seen]})
+    assert_reads("in.csv", PROBS[seen], LABELS[seen])
+    write({"y": LABELS[seen] + first, "probs": np.array(LISTS)[::-1][seen]})
+    assert "--first-label" in refusal("report in.csv")
+    assert_reads("in.csv", PROBS[::-1][seen], LABELS[seen], f"--first-label {first}")
+
+
+def test_an_unrelated_column_is_not_taken_for_the_labels():
+    assert "--label sex" in refusal(f"report {write({'prob': CHANCE, 'sex': ROWS % 2})}")
+
+
+def test_a_file_without_labels_is_said_to_have_none():
+    write({**per_class("{}"), "site": np.array(["north", "south"])[ROWS % 2]})
+    assert "no column is named as labels, so 'site' was tried" in refusal("report in.csv")
+
+
+@pytest.mark.parametrize(
+    ("values", "advice"), [(LOGITS, "--scores a,b,c --from-logits"), (expit(LOGITS), "by its sum")]
+)
+def test_unnamed_scores_that_do_not_add_up(values, advice):
+    message = refusal(f"report {write({'y': LABELS, **per_class('{}', 'abc', values)})}")
+    assert re.search(f"do not add up to 1.*{advice}", message)
+
+
+def test_coarse_probabilities_are_not_called_logits():
+    message = refusal(f"report {write({'y': NAMES, **per_class('{}', values=PROBS.round(1))})}")
+    assert "rounded to one decimal" in message
+    assert "logits" not in message
+
+
+def test_draws():
+    outcome = np.where(ROWS % 40 == 5, 0.5, HAPPENED)
+    write({"p1": CHANCE, "p1_outcome": outcome, "p2": 1 - CHANCE, "p2_outcome": 1 - outcome})
+    assert re.search("line 7.*3 rows.*draw.*--skip-label 0.5", refusal("report in.csv"))
+    kept = outcome != 0.5
+    data = assert_reads("in.csv", CHANCE[kept], HAPPENED[kept], "--skip-label 0.5")
+    assert "Left out 3 rows labelled '0.5'" in data.notes
+    for flags in ("--label p2_outcome", "--scores p2", "--label p2_outcome --scores p1,p2"):
+        assert_reads("in.csv", 1 - CHANCE[kept], 1 - HAPPENED[kept], f"{flags} --skip-label 0.5")
+
+
+def test_unlabelled_rows():
+    unlabelled = ROWS % 10 == 0
+    chance = np.where(unlabelled, "", CHANCE.astype(str))
+    write({"y": np.where(unlabelled, -100, HAPPENED), "p": chance})
+    assert assert_reads("in.csv", CHANCE[~unlabelled], HAPPENED[~unlabelled]).skipped == 12
+    write({"y": np.where(unlabelled, -1, HAPPENED), "p": CHANCE})
+    assert "--skip-label" in refusal("report in.csv")
+    write({"y": np.where(unlabelled, -1, LABELS), "pred": GUESSES, "confidence": TOP})
+    assert "--skip-label=-1" in refusal("report in.csv")
+
+
+def test_a_lone_score_that_may_be_a_confidence():
+    write({"label": HAPPENED, "score": BINARY_TOP})
+    assert "--confidence score" in refusal("report in.csv")
+    write({"label": NAMES, "predicted": BESIDE["predicted"], "p_cat": CHANCE})
+    assert "a lone score is for two classes" in refusal("report in.csv")
+
+
+def test_a_reading_that_the_scores_contradict_gets_a_warning():
+    with pytest.warns(UserWarning, match="--positive 0"):
+        read(write({"label": 1 - HAPPENED, "prob": CHANCE}))
+    with pytest.warns(UserWarning, match="another order"):
+        read(write({"label": NAMES, "probs": LISTS}), "--classes 'big dog,bird,cat'")
+    with pytest.warns(UserWarning, match="'cta'"):
+        read(write({"y": ["cta", *NAMES[1:]], "pred": BESIDE["predicted"], "confidence": TOP}))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_order_of_named_columns_does_not_matter(seed):
+    columns = [*(BESIDE | {"truth": NAMES, **per_class("{}")}).items()]
+    order = np.random.default_rng(seed).permutation(len(columns))
+    data = read(write(dict(columns[place] for place in order)))
+    assert data.labels.tolist() == NAMES.tolist()
+    np.testing.assert_array_equal(data.values, PROBS[:, [PETS.index(c) for c in data.classes]])
