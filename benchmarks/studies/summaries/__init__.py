@@ -1,0 +1,1 @@
+"""Turns each study's rows into a page of tables and figures."""
