@@ -1,8 +1,9 @@
-"""The examples in the docstrings, the manual and examples/ run."""
+"""The examples in the docstrings, the manual and examples/ run, and the manual is current."""
 
 import doctest
 import re
 import runpy
+from inspect import ismodule
 
 import pytest
 import torch
@@ -10,14 +11,20 @@ from engines import ROOT
 
 import fastcal
 
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if "```python" in page.read_text()
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in MANUAL if "```python" in page.read_text()]
+# tests/integrations has those of text and vision, which need their extras.
+MODULES = [
+    fastcal,
+    *(
+        module
+        for module in (getattr(fastcal, name) for name in fastcal.__all__)
+        if ismodule(module)
+    ),
 ]
 DOCUMENTED = [
     thing
-    for module in (fastcal, fastcal.nn, fastcal.metrics, fastcal.calibrators)
+    for module in MODULES
     for thing in (getattr(module, name) for name in module.__all__)
     if ">>>" in (thing.__doc__ or "")
 ]
@@ -30,11 +37,45 @@ def test_docstring(thing):
     assert doctest.DocTestRunner().run(test).failed == 0
 
 
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_links_resolve(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub("`[^`]*`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert page == script["refreshed"](page), "run python scripts/api_reference.py"
+    listed = {
+        section.split()[0]: re.findall(r"^\| `(\w+)", section, re.MULTILINE)
+        for section in page.split("\n## ")[1:]
+    }
+    assert listed.pop("fastcal.text")
+    assert listed.pop("fastcal.vision")
+    assert listed == {module.__name__: module.__all__ for module in MODULES}
 
 
 def test_quickstart(capsys, one_thread):
