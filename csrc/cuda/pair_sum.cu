@@ -218,14 +218,14 @@ void launch(const Launcher& launcher, PairSumArgs<T>& args) {
   args.sums = launcher.allocate<double>(2 * blocks + (per_point ? args.splits * size : 0));
   args.square_sums = args.wanted == PerPoint::kSmoothed ? args.sums + blocks : nullptr;
   args.descent = per_point ? args.sums + 2 * blocks : nullptr;
-  const auto kernel = !narrow    ? tiled_sum_kernel<T>
-                      : dim == 1 ? narrow_sum_kernel<T, 1>
-                      : dim <= 4 ? narrow_sum_kernel<T, 4>
-                      : dim <= 8 ? narrow_sum_kernel<T, 8>
-                                 : dim <= 10 ? narrow_sum_kernel < T,
-             sizeof(T) == 4 ? 10 : 12 >
-      : dim <= 12 ? narrow_sum_kernel<T, 12>
-                  : narrow_sum_kernel<T, kMaxNarrowDim<T>>;
+  constexpr int kTenOrMore = sizeof(T) == 4 ? 10 : 12;
+  const auto kernel = !narrow     ? tiled_sum_kernel<T>
+                      : dim == 1  ? narrow_sum_kernel<T, 1>
+                      : dim <= 4  ? narrow_sum_kernel<T, 4>
+                      : dim <= 8  ? narrow_sum_kernel<T, 8>
+                      : dim <= 10 ? narrow_sum_kernel<T, kTenOrMore>
+                      : dim <= 12 ? narrow_sum_kernel<T, 12>
+                                  : narrow_sum_kernel<T, kMaxNarrowDim<T>>;
   launcher.launch(kernel, blocks, args, narrow ? kNarrowRows : kBlock);
 }
 
