@@ -7,6 +7,7 @@ import peers
 import pytest
 import torch
 import torch.nn.functional as F
+from workloads import assert_same
 
 import fastcal
 
@@ -38,11 +39,6 @@ def value_and_gradients(op, inputs, upstream=None):
     return value, *torch.autograd.grad(value, [x for x in inputs if x.requires_grad], upstream)
 
 
-def assert_near(actual, expected, tolerance):
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert (ours - theirs).norm() <= tolerance * theirs.norm()
-
-
 def verdict(value, target):
     return "meets" if value >= target else "MISSES"
 
@@ -56,7 +52,7 @@ def test_ald_probs_against_copy_bandwidth(notes, classes):
     both = functools.partial(value_and_gradients, fastcal.ald_probs, params, upstream)
     sample = [x.detach()[::37].double().requires_grad_() for x in params]
     expected = value_and_gradients(peers.ald_probs, sample, upstream[::37].double())
-    assert_near([x[::37] for x in both()], expected, 1e-5)
+    assert_same([x[::37] for x in both()], expected, 1e-5)
 
     # Forward reads three arrays and writes one. Backward reads four and writes three.
     copy = 2 * theta.nbytes / seconds(lambda: log_sigma.copy_(theta))
@@ -88,7 +84,7 @@ def test_smmd_loss_against_torch_compile(notes):
 
     def checked_time(op, tolerance):
         call = functools.partial(value_and_gradients, op, [probs, labels])
-        assert_near(call(), expected, tolerance)
+        assert_same(call(), expected, tolerance)
         return seconds(call, calls=3)
 
     ours = checked_time(fastcal.smmd_loss, 1e-5)

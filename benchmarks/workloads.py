@@ -70,6 +70,6 @@ def step_of(name, shape):
     return both_passes(op, inputs, upstream_for(op, inputs))
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, tolerance=1e-3):
     for actual, wanted in zip(found, expected, strict=True):
-        assert (actual - wanted).norm() <= 1e-3 * wanted.norm()
+        assert (actual - wanted).norm() <= tolerance * wanted.norm()

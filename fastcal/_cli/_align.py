@@ -79,11 +79,8 @@ def class_places(
                 is_telling = any(_permutation(n, fitted.classes) == places for n in namings)
                 return places, own if is_telling or classes is fitted.classes else namings[0]
 
-    def is_counted(names: list[str]) -> bool:
-        return _names.whole_numbers(names) in (list(range(count)), list(range(1, count + 1)))
-
-    has_names = bool(namings) and not is_counted(namings[0])
-    fitted_names = [names for names in known[-2:] if not is_counted(names)]
+    has_names = bool(namings) and _names.counts_from(namings[0], count) is None
+    fitted_names = [names for names in known[-2:] if _names.counts_from(names, count) is None]
     if has_names and fitted_names:
         raise ValueError(
             f"the calibrator's classes are {_names.listing(fitted_names[-1])}, but the file's are "

@@ -15,6 +15,7 @@ from fastcal._cli._read import read_table
 from fastcal._cli._scores import Scores
 from fastcal._cli._table import Table
 from fastcal._cli._write import Target
+from fastcal._report._words import counted
 from fastcal.calibrators import Calibrator
 from fastcal.metrics._arrays import Array
 
@@ -76,7 +77,7 @@ def _calibrated(
         values = values[:, np.argsort(places)]
         probs = calibrator.predict_proba(values)
         if changed := int((probs.argmax(1) != values.argmax(1)).sum()):
-            table.notes.append(f"The likeliest class changes in {_names.counted(changed, 'row')}")
+            table.notes.append(f"The likeliest class changes in {counted(changed, 'row')}")
         ordered = probs[:, places]
         is_list = scores.is_list and keeps_lists
         added = {"probs": ordered} if is_list else dict(zip(names, ordered.T, strict=True))
@@ -112,7 +113,7 @@ def run(options: Namespace) -> Output:
     if options.output == "-":
         return Output(table.notes, content, is_for_programs=True)
     write_bytes(options.output, content)
-    rows = _names.counted(len(table), "row")
+    rows = counted(len(table), "row")
     return Output(
         table.notes, f"Wrote {rows} to {options.output}, adding {_names.listing([*added])}"
     )

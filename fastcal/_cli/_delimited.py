@@ -15,6 +15,7 @@ from fastcal._cli._column import Column, Rows, objects
 from fastcal._cli._header import NO_DELIMITER, Head, Record, best_head, is_blank
 from fastcal._cli._numbers import DECIMAL_COMMA, is_numeric, number
 from fastcal._cli._table import Table, TextStyle
+from fastcal._report._words import counted
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -60,7 +61,7 @@ class _Body:
             return (cells + [""] * width)[:width]
         advice = ". A decimal comma, or a comma in text, needs quotes"
         raise ValueError(
-            f"line {line} has {_names.counted(len(cells), 'field')} where the table has "
+            f"line {line} has {counted(len(cells), 'field')} where the table has "
             f"{width} columns: {_names.listing([delimiter.join(cells)])}"
             + (advice if delimiter == "," and len(cells) > width else "")
         )
@@ -119,9 +120,9 @@ def read_delimited(text: str, style: TextStyle) -> Table:
     names, notes = body.names, []
     if above := [cells for line, cells in head.records if line < first_line]:
         title = _names.listing([" ".join(above[0]).strip()])
-        notes.append(f"Skipped {_names.counted(len(above), 'line')} above the table, from {title}")
+        notes.append(f"Skipped {counted(len(above), 'line')} above the table, from {title}")
     if body.empty_rows:
-        notes.append(f"Skipped {_names.counted(body.empty_rows, 'empty row')}")
+        notes.append(f"Skipped {counted(body.empty_rows, 'empty row')}")
     if not has_header:
         notes.append(f"There is no header, so the columns are called {_names.listing(names, 3)}")
 

@@ -156,7 +156,7 @@ def _lone_candidates(numeric: list[Column], classes: Collection[str]) -> list[li
 
 def _check_no_class_is_unreadable(others: set[Column], scores: Scores, keys: set[Hashable]) -> None:
     """A column that holds few numbers is no candidate, but its name may show that it belongs."""
-    shared = set.intersection(*(set(_names.splits(name)) for name in scores.names))
+    shared = set(_names.shared_affixes(scores.names))
     for column in sorted(others, key=lambda column: column.name):
         if column.sample is None:
             for affixes in shared & set(_names.splits(column.name)):

@@ -11,6 +11,7 @@ from fastcal._cli._files import check_not_table, check_target
 from fastcal._cli._info import describe_calibrator
 from fastcal._cli._labelled import read_labelled
 from fastcal._cli._output import Output
+from fastcal._report._words import counted
 from fastcal.ops._checks import check_choice
 
 
@@ -37,5 +38,5 @@ def run(options: Namespace) -> Output:
         random_state=options.seed,
     )
     calibrator.save(options.output)
-    wrote = f"Fitted on {_names.counted(len(data.values), 'row')}. Wrote {options.output}"
+    wrote = f"Fitted on {counted(len(data.values), 'row')}. Wrote {options.output}"
     return Output(data.notes, f"{describe_calibrator(calibrator)}\n\n{wrote}")

@@ -14,6 +14,7 @@ from fastcal._cli._output import naming
 from fastcal._cli._read import read_table
 from fastcal._cli._roles import Roles, find_roles
 from fastcal._cli._table import Table
+from fastcal._report._words import counted
 from fastcal.metrics._arrays import Array
 from fastcal.ops._labels import IGNORE_INDEX
 
@@ -57,7 +58,7 @@ def _kept_rows(truth: Column, skipped: list[str], notes: list[str]) -> Array:
         if is_exact and len(value) == 1:  # a is not A
             is_same = [name == value for name in names]
         if count := int((left_out := np.array(is_same)[codes] & kept).sum()):
-            notes.append(f"Left out {_names.counted(count, 'row')} labelled {value!r}")
+            notes.append(f"Left out {counted(count, 'row')} labelled {value!r}")
             kept &= ~left_out
     if not kept.any():
         raise ValueError("every row was left out")

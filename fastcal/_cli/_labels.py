@@ -87,8 +87,7 @@ def _by_position(
     label: Column, values: Array, names: list[str] | None, first: int | None
 ) -> Labels:
     count = values.shape[1]
-    numbers = _names.whole_numbers(names) if names else None
-    named_first = next((n for n in (0, 1) if numbers == list(range(n, n + count))), None)
+    named_first = _names.counts_from(names or (), count)
     seen = [name for name, _ in label.commonest()[:2]]
     sides = [_names.polarity(name) for name in seen]
     if count == 2 and set(sides) == {False, True} and set(map(_names.key, seen)) != {0, 1}:
@@ -127,7 +126,7 @@ def match_classes(
     ]
     names = namings[int(np.argmax(shares))] if namings else None
     numbers = _names.whole_numbers(names) if names else None
-    is_counted = numbers in (list(range(count)), list(range(1, count + 1))) and not options.classes
+    is_counted = _names.counts_from(names or (), count) is not None and not options.classes
     has_numbers = label.share([isinstance(_names.key(name), int) for name in spellings]) > 0.5
     is_named = bool(shares) and max(shares) > (0.5 if has_numbers else 0)
     if numbers and sorted(numbers) == list(range(1, count + 1)) and not options.classes:

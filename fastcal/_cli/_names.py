@@ -60,6 +60,12 @@ def whole_numbers(names: Iterable[str]) -> list[int] | None:
     return numbers if len(numbers) == len(keys) else None
 
 
+def counts_from(names: Iterable[str], count: int) -> int | None:
+    """0 or 1, if the names just number ``count`` classes in order from there."""
+    numbers = whole_numbers(names)
+    return next((first for first in (0, 1) if numbers == list(range(first, first + count))), None)
+
+
 def polarity(name: str) -> bool | None:
     """Whether a name says yes or no, if it says either."""
     return True if key(name) in _YES else False if key(name) in _NO else None
@@ -111,10 +117,13 @@ def splits(name: str) -> dict[tuple[str, str], str]:
     return found
 
 
+def shared_affixes(columns: Sequence[str]) -> list[tuple[str, str]]:
+    return [a for a in splits(columns[0]) if all(a in splits(name) for name in columns[1:])]
+
+
 def namings(columns: Sequence[str]) -> list[list[str]]:
     """The lists of classes that these columns could be named after, the shortest first."""
-    shared = [a for a in splits(columns[0]) if all(a in splits(name) for name in columns[1:])]
-    found = [[splits(name)[affixes] for name in columns] for affixes in shared]
+    found = [[splits(name)[affixes] for name in columns] for affixes in shared_affixes(columns)]
     found = [names for names in found if len(set(names)) == len(names)]
     return sorted(found, key=lambda names: len(names[0]))
 
@@ -124,10 +133,6 @@ def listing(names: Sequence[object], most: int = 6) -> str:
     if len(shown) > most:
         return f"{', '.join(shown[: most - 2])}, ..., {shown[-1]} ({len(shown):,} in all)"
     return ", ".join(shown)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def check_decoded(names: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""The commands' arguments. This imports nothing heavy, so that --help does not wait for it."""
+"""The commands' arguments. Apart from the commands, so that --help does not wait for pandas."""
 
 import argparse
 import codecs

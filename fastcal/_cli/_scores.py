@@ -86,7 +86,7 @@ class Scores:
         """The option that chooses these columns."""
         names = self.names
         if len(names) > 4:
-            shared = set.intersection(*(set(_names.splits(name)) for name in names))
+            shared = _names.shared_affixes(names)
             prefix, suffix = max(sorted(shared), key=lambda affixes: len("".join(affixes)))
             names = [f"{prefix}*{suffix}"] if prefix or suffix else [*names[:3], "..."]
         return _names.option("--scores", ",".join(names))
