@@ -4,30 +4,29 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from fastcal import losses, nn, objectives, reference
-from fastcal.ops._backend import FallbackWarning, backend, build_info
-from fastcal.ops._cdf import (
+from fastcal._core import __version__ as __version__
+from fastcal.ops import (
+    FallbackWarning,
     ald_log_probs,
     ald_nll,
     ald_probs,
     anchor_penalty,
+    backend,
+    build_info,
     cdf_log_probs,
     cdf_probs,
     icald_penalty,
+    median_bandwidth,
+    mmce_loss,
+    smmd_loss,
 )
-from fastcal.ops._median import median_bandwidth
-from fastcal.ops._mmce import mmce_loss
-from fastcal.ops._smmd import smmd_loss
 
 if _TYPE_CHECKING:
     from fastcal import calibrators, metrics, plots
     from fastcal._loading import load
-    from fastcal._report._report import Report, report
-    from fastcal.calibrators._calibrate import calibrate
-    from fastcal.training._natural_posterior import fit_natural_posterior
-    from fastcal.training._tabular import TabularClassifier
-    from fastcal.training._trainer import Trainer
-
-__version__ = "0.1.0"
+    from fastcal._report import Report, report
+    from fastcal.calibrators import calibrate
+    from fastcal.training import TabularClassifier, Trainer, fit_natural_posterior
 
 __all__ = [
     "FallbackWarning",
@@ -61,13 +60,13 @@ __all__ = [
 
 # Loaded on first use, so that the ops do not wait for scikit-learn.
 _LAZY = {
-    "Trainer": "training._trainer",
-    "TabularClassifier": "training._tabular",
-    "calibrate": "calibrators._calibrate",
-    "fit_natural_posterior": "training._natural_posterior",
+    "Trainer": "training",
+    "TabularClassifier": "training",
+    "calibrate": "calibrators",
+    "fit_natural_posterior": "training",
     "load": "_loading",
-    "Report": "_report._report",
-    "report": "_report._report",
+    "Report": "_report",
+    "report": "_report",
 }
 
 

@@ -3,10 +3,9 @@
 import os
 from typing import Any
 
-from fastcal import _storage
-from fastcal.calibrators import _estimator
-from fastcal.training import _tabular_file
-from fastcal.training._tabular import TabularClassifier
+from fastcal._core import load_content
+from fastcal.calibrators import CALIBRATOR_KIND, unpack_estimator
+from fastcal.training import TABULAR_KIND, TabularClassifier, unpack_tabular
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -15,10 +14,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises:
         ValueError: The file is damaged, was not saved by fastcal, or is from a newer version.
     """
-    kind, content = _storage.load(path, _estimator.KIND, _tabular_file.KIND)
+    kind, content = load_content(path, CALIBRATOR_KIND, TABULAR_KIND)
     try:
-        if kind == _estimator.KIND:
-            return _estimator.unpack(content)
-        return _tabular_file.unpack(TabularClassifier, content)
+        if kind == CALIBRATOR_KIND:
+            return unpack_estimator(content)
+        return unpack_tabular(TabularClassifier, content)
     except (AttributeError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged or from a newer fastcal: {error}") from error

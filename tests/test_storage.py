@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from fastcal import _storage
-from fastcal._atomic import write_bytes
+from fastcal._core import _storage
+from fastcal._core._atomic import write_bytes
 
 
 def test_round_trip(tmp_path):
@@ -20,25 +20,25 @@ def test_round_trip(tmp_path):
     plain = {1: (None, math.inf, 2**70), "list": ["tensor", "0"], "n": collections.Counter([3, 3])}
     arrays = [np.arange(4.0)[::-1], np.array(["a", "é"]), np.array(["a", 1], object), np.int8(3)]
     arrays += [np.array(["2020-01-01"], "M8[ns]"), np.array([True]), np.ones(2, np.uint64)]
-    _storage.save(tmp_path / "file", "thing", [tensors, plain, arrays])
-    kind, loaded = _storage.load(tmp_path / "file", "thing")
+    _storage.save_content(tmp_path / "file", "thing", [tensors, plain, arrays])
+    kind, loaded = _storage.load_content(tmp_path / "file", "thing")
     torch.testing.assert_close(loaded[0], tensors, rtol=0, atol=0)
     assert (kind, repr(loaded[1]), repr(loaded[2])) == ("thing", repr(plain), repr(arrays))
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):
-    _storage.save(tmp_path / "file", "thing", 1)
+    _storage.save_content(tmp_path / "file", "thing", 1)
     with pytest.raises(TypeError, match="can be saved"):
-        _storage.save(tmp_path / "file", "thing", print)
+        _storage.save_content(tmp_path / "file", "thing", print)
     with mock.patch("os.fsync", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
-        _storage.save(tmp_path / "file", "thing", 2)
-    assert _storage.load(tmp_path / "file", "thing")[1] == 1
+        _storage.save_content(tmp_path / "file", "thing", 2)
+    assert _storage.load_content(tmp_path / "file", "thing")[1] == 1
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
 @pytest.mark.parametrize(
     "write",
-    [lambda path: _storage.save(path, "thing", 1), lambda path: write_bytes(path, b"text")],
+    [lambda path: _storage.save_content(path, "thing", 1), lambda path: write_bytes(path, b"text")],
     ids=["tensors", "bytes"],
 )
 def test_a_file_keeps_its_mode_and_its_links(tmp_path, write):
@@ -59,7 +59,7 @@ def test_bad_files(tmp_path):
     path = tmp_path / "file"
     save_file({"weight": torch.ones(2)}, path)
     foreign = path.read_bytes()
-    _storage.save(path, "thing", {"weight": torch.ones(8)})
+    _storage.save_content(path, "thing", {"weight": torch.ones(8)})
     good = path.read_bytes()
     for message, content in [
         ("holds a thing, expected a checkpoint", good),
@@ -73,4 +73,4 @@ def test_bad_files(tmp_path):
     ]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=message):
-            _storage.load(path, "checkpoint")
+            _storage.load_content(path, "checkpoint")

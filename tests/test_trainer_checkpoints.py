@@ -20,7 +20,8 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, TensorDataset
 
 import fastcal
-from fastcal import Trainer, _atomic, _storage
+from fastcal import Trainer
+from fastcal._core import _atomic, _storage
 from fastcal.nn import AnchoredHead, Classifier, DistributionHead
 from fastcal.training import _checkpoint
 
@@ -123,7 +124,7 @@ def test_killed_run_ends_as_a_whole_one(run, tmp_path):
         assert (history, best_epoch) == (expected_history, expected_best)
         assert_same_weights(weights, expected_weights)
     # The last epoch's state too, and not only the best one's.
-    ends = [_storage.load(folder / n, _checkpoint._KIND)[1] for n in ("whole", "broken")]
+    ends = [_storage.load_content(folder / n, _checkpoint._KIND)[1] for n in ("whole", "broken")]
     assert_same_weights(ends[0]["weights"], ends[1]["weights"])
     assert ends[0]["updates"]["scaler"] == ends[1]["updates"]["scaler"]
     assert sorted(os.listdir(folder)) == ["broken", "whole"]
@@ -180,8 +181,8 @@ def _flip_last_bit(path):
 
 
 def _next_layout(path):
-    kind, content = _storage.load(path, _checkpoint._KIND)
-    _storage.save(path, kind, content | {"layout": content["layout"] + 1})
+    kind, content = _storage.load_content(path, _checkpoint._KIND)
+    _storage.save_content(path, kind, content | {"layout": content["layout"] + 1})
 
 
 def _assert_refused(trainer, path, message):
@@ -205,7 +206,7 @@ def path(tmp_path):
         ("damaged", _flip_last_bit),
         ("damaged", lambda path: path.write_bytes(path.read_bytes()[:-100])),
         ("not saved by fastcal", lambda path: torch.save(network().state_dict(), path)),
-        ("holds a calibrator", lambda path: _storage.save(path, "calibrator", {})),
+        ("holds a calibrator", lambda path: _storage.save_content(path, "calibrator", {})),
         ("newer", _next_layout),
     ],
 )
@@ -257,7 +258,7 @@ def test_a_run_removes_its_own_drafts_and_no_others(stem, tmp_path, monkeypatch)
         with monkeypatch.context() as killed:
             killed.setattr(Path, "unlink", lambda *args, **kwargs: None)
             with pytest.raises(ZeroDivisionError):
-                _atomic.replace_file(target, lambda draft: 1 / 0)
+                _atomic.replace_file(target, lambda temporary: 1 / 0)
         (draft,) = set(tmp_path.iterdir()) - before
         return draft
 

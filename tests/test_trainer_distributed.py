@@ -21,9 +21,11 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-from fastcal import Trainer, _storage
+from fastcal import Trainer
+from fastcal._core import _storage
 from fastcal.nn import AnchoredHead, Classifier, DistributionHead
 from fastcal.objectives import ICALD, MMD, NLL
+from fastcal.training import _checkpoint
 
 OBJECTIVES = {
     "nll": NLL(),
@@ -116,7 +118,7 @@ def whole_fit(folder):
     trainer = quick(model, patience=2, random_state=0, progress=True)
     with (
         contextlib.redirect_stderr(stream),
-        mock.patch.object(_storage, "save", wraps=_storage.save) as save,
+        mock.patch.object(_checkpoint, "save_content", wraps=_storage.save_content) as save,
     ):
         trainer.fit(train, validation, checkpoint=folder / "run")
     return {

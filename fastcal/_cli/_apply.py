@@ -5,7 +5,6 @@ from argparse import Namespace
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from fastcal._atomic import write_bytes
 from fastcal._cli import _names
 from fastcal._cli._align import Fitted, choose_scores, class_places, lone_place
 from fastcal._cli._files import check_target
@@ -15,9 +14,8 @@ from fastcal._cli._read import read_table
 from fastcal._cli._scores import Scores
 from fastcal._cli._table import Table
 from fastcal._cli._write import Target
-from fastcal._report._words import counted
+from fastcal._core import Array, counted, write_bytes
 from fastcal.calibrators import Calibrator
-from fastcal.metrics._arrays import Array
 
 
 def _on_scale(values: Array, are_logits: bool, to_logits: bool) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from fastcal._cli import _names
 from fastcal._cli._column import Column, Rows, objects
 from fastcal._cli._table import Table
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array
 
 _CLASS_LISTS = {"classes", "classnames", "labelnames", "targetnames", "categories"}
 

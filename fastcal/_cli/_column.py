@@ -12,7 +12,7 @@ import pandas as pd
 
 from fastcal._cli import _names
 from fastcal._cli._numbers import DECIMAL_COMMA, THOUSANDS, number, number_list
-from fastcal.metrics._arrays import Array, as_floats
+from fastcal._core import Array, as_floats
 
 _SAMPLE_ROWS = 500  # to tell what a column is; the chosen ones are then read in full
 

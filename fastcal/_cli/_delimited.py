@@ -15,7 +15,7 @@ from fastcal._cli._column import Column, Rows, objects
 from fastcal._cli._header import NO_DELIMITER, Head, Record, best_head, is_blank
 from fastcal._cli._numbers import DECIMAL_COMMA, is_numeric, number
 from fastcal._cli._table import Table, TextStyle
-from fastcal._report._words import counted
+from fastcal._core import counted
 
 
 def _lines(text: str) -> Iterator[str]:

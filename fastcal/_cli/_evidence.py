@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtr
 
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array
 
 _MOST_SCORES, _MOST_CLASSES = 2_000_000, 2000
 _STANDARD_ERRORS = 4

@@ -11,8 +11,7 @@ from fastcal._cli._files import check_not_table, check_target
 from fastcal._cli._info import describe_calibrator
 from fastcal._cli._labelled import read_labelled
 from fastcal._cli._output import Output
-from fastcal._report._words import counted
-from fastcal.ops._checks import check_choice
+from fastcal._core import check_choice, counted
 
 
 def run(options: Namespace) -> Output:

@@ -14,9 +14,7 @@ from fastcal._cli._output import naming
 from fastcal._cli._read import read_table
 from fastcal._cli._roles import Roles, find_roles
 from fastcal._cli._table import Table
-from fastcal._report._words import counted
-from fastcal.metrics._arrays import Array
-from fastcal.ops._labels import IGNORE_INDEX
+from fastcal._core import IGNORE_INDEX, Array, counted
 
 
 @dataclasses.dataclass

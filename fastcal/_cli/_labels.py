@@ -12,7 +12,7 @@ import numpy as np
 from fastcal._cli import _names
 from fastcal._cli._column import Column
 from fastcal._cli._evidence import clearly_better, looks_misordered
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array
 
 _NO_SCORE = " If it is a class, its score is missing."
 

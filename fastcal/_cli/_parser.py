@@ -6,7 +6,7 @@ import csv
 from collections.abc import Callable
 from typing import NoReturn
 
-from fastcal import __version__
+from fastcal._core import __version__
 
 MAX_MEGABYTES = 500
 _EXCLUSIVE = {

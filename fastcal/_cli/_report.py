@@ -5,11 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 
 import fastcal
-from fastcal._atomic import write_bytes
 from fastcal._cli._files import check_not_table, check_target
 from fastcal._cli._labelled import read_labelled
 from fastcal._cli._output import Output
-from fastcal.ops._checks import check_choice
+from fastcal._core import check_choice, write_bytes
 
 
 def run(options: Namespace) -> Output:

@@ -11,15 +11,15 @@ from scipy.special import expit, softmax
 from fastcal._cli import _names
 from fastcal._cli._column import Column, Rows
 from fastcal._cli._table import Table
-from fastcal.metrics._arrays import Array
-from fastcal.metrics._reading import _bad_rows
+from fastcal._core import Array
+from fastcal.metrics import bad_rows
 
 _MOST = 0.75  # of the rows settle what columns are; the rest then get an error each
 
 
 def are_probabilities(values: Array) -> bool:
     """In most rows, allowing for rounding as the metrics do."""
-    return bool((~_bad_rows(values, False)).mean() >= _MOST)
+    return bool((~bad_rows(values, False)).mean() >= _MOST)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Scores:
         if not from_logits and self._are_percentages(values, options):
             notes.append("Read the scores as percentages")
             values = values / 100
-        if (bad := _bad_rows(values, from_logits)).any():
+        if (bad := bad_rows(values, from_logits)).any():
             raise self._complaint(values, bad, from_logits)
         return values, from_logits
 
@@ -145,7 +145,7 @@ class Scores:
         if options.from_logits is not None or options.percent:
             return bool(options.from_logits)
         if self.words & _names.LOGIT:
-            if not _bad_rows(self.sample, False).any() and len(self.sample) >= 10:
+            if not bad_rows(self.sample, False).any() and len(self.sample) >= 10:
                 raise ValueError(
                     f"{_names.listing(self.names)} is named as logits but looks like "
                     "probabilities. Pass --from-logits or --no-from-logits"

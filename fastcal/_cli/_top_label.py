@@ -10,7 +10,7 @@ from fastcal._cli._column import Column, objects
 from fastcal._cli._evidence import clearly_better
 from fastcal._cli._labels import class_in_name, indices_among, refuse
 from fastcal._cli._scores import Scores
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array
 
 CLASSES = ["incorrect", "correct"]  # those of a calibrator of confidence
 

@@ -19,7 +19,7 @@ from fastcal._cli import _names
 from fastcal._cli._arrays import import_pyarrow
 from fastcal._cli._column import Column
 from fastcal._cli._table import Table
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array
 
 _FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "json"}
 _FORMATS |= {"npz": "npz", "parquet": "parquet", "pq": "parquet"}

@@ -3,7 +3,8 @@
 from html import escape
 from typing import Any
 
-from fastcal._report._words import counted, percent
+from fastcal._core import counted
+from fastcal._report._words import percent
 
 _LEFT, _TOP, _SIDE = 52, 10, 300  # of the square
 _BARS_TOP, _BARS_HEIGHT = 326, 56

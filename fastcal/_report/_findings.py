@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from fastcal import __version__, metrics
+from fastcal import metrics
+from fastcal._core import __version__
 from fastcal._report import _kernel, _parts
-from fastcal._report._chance import pvalues
-from fastcal._report._names import json_name
 from fastcal._report._repair import reliability, repair
 from fastcal._report._rows import effective_rows, measure, without_equal_weights
 from fastcal._report._verdict import verdict
-from fastcal.calibrators._calibrator import Calibrator
-from fastcal.metrics._bins import bin_totals
-from fastcal.metrics._ece import binomial_interval
-from fastcal.metrics._kernel_problem import Bandwidth
-from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.metrics._ranking import auc_and_average_precision
-from fastcal.metrics._scores import ZERO_PROBABILITY
+from fastcal._report._words import json_name
+from fastcal.calibrators import Calibrator
+from fastcal.metrics import (
+    ZERO_PROBABILITY,
+    Bandwidth,
+    Pairs,
+    Predictions,
+    auc_and_average_precision,
+    bin_totals,
+    binomial_interval,
+    pvalues,
+)
 
 _FLOOR_DRAWS, _FEWEST_FLOOR_DRAWS, _FLOOR_WORK = 200, 50, 10**8
 _WHOLE_ROW_METRICS = ("nll", "brier", "auc", "classwise_ece", "classwise_noise_floor")

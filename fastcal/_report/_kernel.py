@@ -6,8 +6,7 @@ from typing import Any
 
 from fastcal import metrics
 from fastcal._report._rows import measure, sample
-from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
-from fastcal.metrics._predictions import Predictions
+from fastcal.metrics import Bandwidth, Predictions, kernel_problem
 
 _PAIR_WORK = 1.5e9  # pairs times (classes + 8); the report takes several such sums
 _TEST_WORK = 4e10  # as calibration_test counts it: a few seconds

@@ -5,31 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcal._report._chance import noise_floors, pvalues
-from fastcal._report._names import json_name, visible
-from fastcal.metrics._arrays import Array, distinct, one_per_row, read_names
-from fastcal.metrics._bins import Totals, bin_totals, group_totals
-from fastcal.metrics._predictions import Pairs, Predictions
+from fastcal._core import Array, visible
+from fastcal._report._words import json_name
+from fastcal.metrics import (
+    Pairs,
+    Predictions,
+    Totals,
+    bin_totals,
+    group_totals,
+    noise_floors,
+    pvalues,
+    read_grouping,
+)
 
 STRICT_LEVEL = 0.01  # of the checks beside the kernel test, so that together they add few alarms
-_MOST_GROUPS = 10_000
 
 
 class Grouping(NamedTuple):
     column: object  # None if the groups came as one array
     names: list[Any]
     codes: Array
-
-
-def read_grouping(argument: str, values: object, rows: Predictions) -> tuple[list[Any], Array]:
-    given = one_per_row(argument, read_names(argument, values), rows.shape)
-    names, codes = distinct(argument, given, rows.kept)
-    if len(names) > _MOST_GROUPS:
-        raise ValueError(
-            f"{argument} must have at most {_MOST_GROUPS:,} different values, got {len(names):,}. "
-            "Cut a number into ranges first."
-        )
-    return names, codes
 
 
 def read_groups(groups: Any, rows: Predictions) -> list[Grouping]:

@@ -9,15 +9,11 @@ import torch
 from torch import Tensor
 
 from fastcal import metrics
-from fastcal._progress import LateProgress
+from fastcal._core import LateProgress
 from fastcal._report._kernel import pair_sample
 from fastcal._report._rows import measure, sample
-from fastcal.calibrators import _candidates
-from fastcal.calibrators._auto import Auto
-from fastcal.calibrators._calibrator import Calibrator
-from fastcal.calibrators._scores import Examples
-from fastcal.calibrators._stacking import Forecasts
-from fastcal.metrics._predictions import Predictions
+from fastcal.calibrators import Auto, Calibrator, Examples, Forecasts, named, suited
+from fastcal.metrics import Predictions
 
 _FOLDS, _LEAST_ROWS = 5, 20
 _MOST_ROWS, _MOST_SCORES = 50_000, 2_000_000
@@ -46,10 +42,7 @@ def _cross_validate(
     auto = Auto(cv=_FOLDS, from_logits=rows.from_logits)
     auto._dropped_, auto._score_name_ = {}, "Brier"
     examples, _ = auto._examples(rows.scores, rows.labels, sample_weight=rows.weights)
-    if method == "auto":
-        candidates = _candidates.suited(examples)
-    else:
-        candidates = _candidates.named([method], examples, seed)
+    candidates = suited(examples) if method == "auto" else named([method], examples, seed)
     with LateProgress("calibrating") as progress, torch.inference_mode(False), torch.no_grad():
         held_out = auto._cross_validate(candidates, examples, progress)
     if method == "auto":

@@ -10,21 +10,31 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastcal._atomic import write_bytes
+from fastcal._core import (
+    IGNORE_INDEX,
+    Data,
+    Seed,
+    as_floats,
+    as_numbers,
+    generator,
+    one_per_row,
+    write_bytes,
+)
 from fastcal._report._findings import Settings, find
-from fastcal._report._names import class_names
 from fastcal._report._page import as_fragment, as_page
-from fastcal._report._parts import Grouping, read_grouping, read_groups
+from fastcal._report._parts import Grouping, read_groups
 from fastcal._report._terminal import as_text
-from fastcal.calibrators._calibrate import make
-from fastcal.calibrators._calibrator import Calibrator
-from fastcal.metrics._arrays import Data, Seed, as_floats, as_numbers, generator, one_per_row
-from fastcal.metrics._bins import check_bins
-from fastcal.metrics._kernel_problem import Bandwidth
-from fastcal.metrics._predictions import Predictions
-from fastcal.metrics._reading import Options, read
-from fastcal.ops._labels import IGNORE_INDEX
-from fastcal.ops._pair_options import check_bandwidth
+from fastcal.calibrators import Calibrator, make
+from fastcal.metrics import (
+    Bandwidth,
+    Options,
+    Predictions,
+    check_bins,
+    class_names,
+    read,
+    read_grouping,
+)
+from fastcal.ops import check_bandwidth
 
 Groups = Data | Mapping[Any, Data]
 

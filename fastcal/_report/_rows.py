@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastcal.metrics._predictions import Predictions
+from fastcal.metrics import Predictions
 
 Result = TypeVar("Result")
 

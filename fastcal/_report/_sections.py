@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from fastcal._report._names import visible
+from fastcal._core import counted, visible
 from fastcal._report._parts import STRICT_LEVEL
 from fastcal._report._verdict import LEVEL, binned_level
-from fastcal._report._words import counted, forecast_name, number, part_name, percent, pvalue
+from fastcal._report._words import forecast_name, number, part_name, percent, pvalue
 
 _SHOWN = 5
 _METRICS = {

@@ -4,7 +4,7 @@ import textwrap
 import unicodedata
 from typing import Any
 
-from fastcal._report._names import shortened
+from fastcal._core import shortened
 from fastcal._report._sections import Section, heading, sections
 
 _WIDTH, _LEAST_NAME = 80, 12

@@ -2,16 +2,9 @@
 
 from typing import Any
 
+from fastcal._core import counted
 from fastcal._report._parts import STRICT_LEVEL
-from fastcal._report._words import (
-    counted,
-    forecast_name,
-    p_is,
-    part_name,
-    percent,
-    points,
-    quoted,
-)
+from fastcal._report._words import forecast_name, p_is, part_name, percent, points, quoted
 
 LEVEL = 0.05
 _FEW_ROWS = 100

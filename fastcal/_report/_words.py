@@ -1,8 +1,11 @@
 """Numbers and names as the report writes them."""
 
+import math
 from typing import Any
 
-from fastcal._report._names import shortened, visible
+import numpy as np
+
+from fastcal._core import shortened, visible
 
 
 def number(value: float | None) -> str:
@@ -34,10 +37,6 @@ def p_is(value: float) -> str:
     return f"p {pvalue(value)}" if value < 0.001 else f"p = {pvalue(value)}"
 
 
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 def part_name(entry: dict[str, Any]) -> str:
     """Of a class or a group."""
     name = visible(entry["name"]) or '""'
@@ -53,3 +52,11 @@ def forecast_name(found: dict[str, Any]) -> str:
     if found["level"] == "top_label":
         return "confidence"
     return f"probability of class {quoted(found['positive_class'])}"
+
+
+def json_name(name: object) -> str | int | float:
+    if isinstance(name, (np.bool_, np.number)) and not isinstance(name, np.timedelta64):
+        name = name.item()
+    if isinstance(name, int) or (isinstance(name, float) and math.isfinite(name)):
+        return name
+    return str(name)

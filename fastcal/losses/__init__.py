@@ -5,7 +5,10 @@ from fastcal.losses._calm import FocalLoss, GeneralizedCELoss, InverseFocalLoss,
 from fastcal.losses._custom import LocalLoss
 from fastcal.losses._cwls import CWLSLoss
 from fastcal.losses._evidential import EvidentialLoss
-from fastcal.losses._natural_posterior import NaturalPosteriorLoss
+from fastcal.losses._local import Local
+from fastcal.losses._log_space import clamp_value
+from fastcal.losses._loss import Loss
+from fastcal.losses._natural_posterior import LOG_EVIDENCE_BOUND, NaturalPosteriorLoss
 from fastcal.losses._not_calm import MAELoss, PowerLoss, TaylorCELoss
 from fastcal.losses._reweighted import BSCEGRALoss, DualFocalLoss
 

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
+from fastcal._core import IGNORE_INDEX, check_number
 from fastcal.losses._local import Local
 from fastcal.losses._log_space import log_complements, log_rest, pick
 from fastcal.losses._probabilities import checked_pair, checked_probs, safe_log
-from fastcal.ops._checks import check_number
-from fastcal.ops._labels import IGNORE_INDEX
 
 
 class LogLoss(Local):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fastcal._core import IGNORE_INDEX
 from fastcal.losses._local import Local
 from fastcal.losses._log_space import clamp_value, pick, widest
-from fastcal.ops._labels import IGNORE_INDEX
 
 _NEAR_ZERO = (1e-36, 1e-72, 1e-144)  # each is the square of the last
 

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastcal._core import IGNORE_INDEX, check_flag, check_number
 from fastcal.losses._log_space import is_label, pick
 from fastcal.losses._loss import Loss
-from fastcal.ops._checks import check_flag, check_number
-from fastcal.ops._labels import IGNORE_INDEX
 
 _ABSENT = -1.0  # in place of the loss of a class with no rows
 

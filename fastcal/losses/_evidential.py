@@ -7,12 +7,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fastcal._core import IGNORE_INDEX, check_choice, check_number
 from fastcal.losses._dirichlet import entropy, expected_log_loss
 from fastcal.losses._log_space import is_label, pick, widest
 from fastcal.losses._loss import Loss, checked_logits
 from fastcal.losses._probabilities import safe_log
-from fastcal.ops._checks import check_choice, check_number
-from fastcal.ops._labels import IGNORE_INDEX
 
 
 def _expected_squared_error(concentrations: Tensor, labels: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ import warnings
 
 from torch import Tensor
 
+from fastcal._core import check_flag
 from fastcal.losses._log_space import LOG_ZERO
 from fastcal.losses._loss import Loss, checked_logits
 from fastcal.losses._probabilities import checked_probs, safe_log
-from fastcal.ops._checks import check_flag
 
 
 class Local(Loss):

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastcal.ops._checks import check_choice, check_class_axis, check_integer, computable
-from fastcal.ops._labels import IGNORE_INDEX, class_indices
+from fastcal._core import IGNORE_INDEX, check_choice, check_class_axis, check_integer, computable
+from fastcal.ops import class_indices
 
 
 def checked_logits(logits: Tensor) -> Tensor:

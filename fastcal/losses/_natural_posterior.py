@@ -5,11 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from fastcal._core import IGNORE_INDEX, check_number
 from fastcal.losses._dirichlet import entropy, expected_log_loss
 from fastcal.losses._log_space import clamp_value, widest
 from fastcal.losses._loss import Loss, checked_logits
-from fastcal.ops._checks import check_number
-from fastcal.ops._labels import IGNORE_INDEX
 
 LOG_EVIDENCE_BOUND = 30.0
 

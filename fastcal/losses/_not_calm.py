@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
+from fastcal._core import IGNORE_INDEX, check_integer, check_number
 from fastcal.losses._local import Local
 from fastcal.losses._log_space import log_complements, log_rest
-from fastcal.ops._checks import check_integer, check_number
-from fastcal.ops._labels import IGNORE_INDEX
 
 
 class MAELoss(Local):

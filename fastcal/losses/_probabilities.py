@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from fastcal.ops._checks import check_class_axis, check_same_device, computable
-from fastcal.ops._fused import is_readable
+from fastcal._core import check_class_axis, check_same_device, computable
+from fastcal.ops import is_readable
 
 
 def checked_probs(name: str, probs: Tensor, advice: str = "apply softmax to logits") -> Tensor:

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
+from fastcal._core import IGNORE_INDEX, check_number
 from fastcal.losses._log_space import LOG_ZERO, is_label, log_rest, pick
 from fastcal.losses._loss import Loss
-from fastcal.ops._checks import check_number
-from fastcal.ops._labels import IGNORE_INDEX
 
 
 class DualFocalLoss(Loss):

@@ -16,9 +16,20 @@ ignore_index:
 """
 
 from fastcal.metrics._accumulator import Accumulator
+from fastcal.metrics._bins import (
+    Totals,
+    bin_totals,
+    check_bins,
+    group_totals,
+    tally,
+    width_bins,
+    width_edges,
+)
 from fastcal.metrics._calibration_test import CalibrationTest, calibration_test
+from fastcal.metrics._chance import noise_floors, pvalues
 from fastcal.metrics._ece import (
     ReliabilityBins,
+    binomial_interval,
     classwise_ece,
     ece,
     ece_by_class,
@@ -30,18 +41,38 @@ from fastcal.metrics._error_intervals import ece_interval, ece_noise_floor, skce
 from fastcal.metrics._evaluate import evaluate
 from fastcal.metrics._feature_groups import FeatureGroup, group_x_ece, worst_feature_group
 from fastcal.metrics._fisher import fisher_ratio
-from fastcal.metrics._groups import ece_by_group, group_ece, group_y_ece
+from fastcal.metrics._groups import ece_by_group, group_ece, group_y_ece, read_grouping
 from fastcal.metrics._individual import mpaic_delta, mpaic_error, pacc_bound, paic_bound
 from fastcal.metrics._kce import kce, kce_upper_bound, skce
+from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
 from fastcal.metrics._plugin_kce import plugin_kce
-from fastcal.metrics._ranking import auc, average_precision
+from fastcal.metrics._predictions import Pairs, Predictions, row_slices
+from fastcal.metrics._ranking import auc, auc_and_average_precision, average_precision
+from fastcal.metrics._reading import (
+    Options,
+    bad_rows,
+    check_has_rows,
+    check_scores,
+    class_names,
+    read,
+    read_batch,
+    read_labels,
+    read_scores,
+)
 from fastcal.metrics._score_intervals import (
     Interval,
     accuracy_interval,
     brier_interval,
     nll_interval,
 )
-from fastcal.metrics._scores import Decomposition, accuracy, brier, brier_decomposition, nll
+from fastcal.metrics._scores import (
+    ZERO_PROBABILITY,
+    Decomposition,
+    accuracy,
+    brier,
+    brier_decomposition,
+    nll,
+)
 from fastcal.metrics._smooth import smooth_ece
 
 __all__ = [

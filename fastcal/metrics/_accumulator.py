@@ -7,13 +7,20 @@ from typing import Any
 import numpy as np
 import torch.distributed as dist
 
-from fastcal.metrics._arrays import Array, Data, read_names
+from fastcal._core import (
+    IGNORE_INDEX,
+    Array,
+    Data,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+    read_names,
+)
 from fastcal.metrics._bins import Totals, bin_totals, check_bins, group_totals, over_sets
 from fastcal.metrics._predictions import LEVELS, Predictions
 from fastcal.metrics._reading import read_batch
 from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses, squared_errors
-from fastcal.ops._checks import check_choice, check_flag, check_integer, check_number
-from fastcal.ops._labels import IGNORE_INDEX
 
 _WEIGHT_RANGE = 1e100  # batches cannot each be rescaled, and weights get squared
 

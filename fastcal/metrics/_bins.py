@@ -4,10 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array, check_choice, check_integer
 from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.ops._checks import check_choice, check_integer
-from fastcal.ops._tally import tally_widths
+from fastcal.ops import tally_widths
 
 NORMS = ("l1", "l2", "max")
 _MAX_BINS, _MAX_CELLS = 10**6, 10**8

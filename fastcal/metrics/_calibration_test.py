@@ -8,14 +8,13 @@ import numpy as np
 from scipy.special import ndtr
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data, Seed, generator
+from fastcal._core import Array, Data, Seed, check_choice, check_integer, generator
 from fastcal.metrics._kce import check_pairs, read_block_size
 from fastcal.metrics._kernel_problem import Bandwidth, KernelProblem, is_line, kernel_problem
 from fastcal.metrics._predictions import Predictions
 from fastcal.metrics._reading import LabelOptions, read
 from fastcal.metrics._redraw import redraw_work, redrawn_statistics
-from fastcal.ops._checks import check_choice, check_integer
-from fastcal.ops._pair_options import LEVELS, MAX_WORK, check_work, work_limit
+from fastcal.ops import LEVELS, MAX_WORK, check_work, work_limit
 
 _QUICK_WORK = 1e11  # some five seconds, for the pairs and again for the lines
 _DRAWS, _FEWEST_DRAWS = 999, 199

@@ -7,7 +7,15 @@ from scipy.special import betaincinv
 from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data, in_kind
+from fastcal._core import (
+    Array,
+    Data,
+    check_choice,
+    check_confidence,
+    check_flag,
+    check_integer,
+    in_kind,
+)
 from fastcal.metrics._bins import (
     NORMS,
     bin_pairs,
@@ -18,7 +26,6 @@ from fastcal.metrics._bins import (
     width_bins,
 )
 from fastcal.metrics._reading import Options, read
-from fastcal.ops._checks import check_choice, check_confidence, check_flag, check_integer
 
 
 def ece(

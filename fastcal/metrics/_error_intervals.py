@@ -12,17 +12,23 @@ import numpy as np
 from scipy.special import ndtri
 from typing_extensions import Unpack
 
-from fastcal._progress import LateProgress
-from fastcal.metrics._arrays import Array, Data, Seed, generator
+from fastcal._core import (
+    Array,
+    Data,
+    LateProgress,
+    Seed,
+    check_choice,
+    check_confidence,
+    check_integer,
+    generator,
+)
 from fastcal.metrics._bins import NORMS, bin_pairs, bin_totals, check_bins, over_sets, tally
 from fastcal.metrics._kce import check_pairs
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
 from fastcal.metrics._predictions import row_slices
 from fastcal.metrics._reading import Options, read
 from fastcal.metrics._score_intervals import Interval
-from fastcal.ops._checks import check_choice, check_confidence, check_integer
-from fastcal.ops._kernel_sums import detailed_sums
-from fastcal.ops._pair_options import MAX_WORK
+from fastcal.ops import MAX_WORK, detailed_sums
 
 
 def _ends(

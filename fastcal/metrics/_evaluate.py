@@ -4,8 +4,8 @@ import math
 
 from typing_extensions import Unpack
 
+from fastcal._core import Data, Seed, check_devices, generator
 from fastcal.metrics._accumulator import summarise
-from fastcal.metrics._arrays import Data, Seed, check_devices, generator
 from fastcal.metrics._feature_groups import worst_group
 from fastcal.metrics._groups import errors_by_group
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
@@ -14,7 +14,7 @@ from fastcal.metrics._ranking import auc_and_average_precision
 from fastcal.metrics._reading import Options, read
 from fastcal.metrics._scores import ZERO_PROBABILITY
 from fastcal.metrics._smooth import smooth_error
-from fastcal.ops._pair_options import check_bandwidth
+from fastcal.ops import check_bandwidth
 
 
 def _kernel_errors(predictions: Predictions, bandwidth: Bandwidth, seed: Seed) -> dict[str, float]:

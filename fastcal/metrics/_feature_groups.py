@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data, as_floats, check_devices, check_finite_rows
+from fastcal._core import Array, Data, as_floats, check_devices, check_finite_rows
 from fastcal.metrics._bins import check_bins, width_bins
 from fastcal.metrics._predictions import Pairs, Predictions
 from fastcal.metrics._reading import Options, read
-from fastcal.ops._quadrants import quadrant_sums
+from fastcal.ops import quadrant_sums
 
 _MAX_FEATURES = 4096  # whose pairs take over 1 GB
 

@@ -5,19 +5,19 @@ import math
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastcal.metrics._arrays import (
+from fastcal._core import (
+    IGNORE_INDEX,
     Data,
     as_floats,
     check_devices,
     check_finite_rows,
+    check_integer,
     distinct,
     one_per_row,
     read_names,
     read_weights,
 )
 from fastcal.metrics._predictions import row_slices
-from fastcal.ops._checks import check_integer
-from fastcal.ops._labels import IGNORE_INDEX
 
 
 def fisher_ratio(

@@ -5,10 +5,23 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data, check_devices, distinct, one_per_row, read_names
+from fastcal._core import Array, Data, check_devices, distinct, one_per_row, read_names
 from fastcal.metrics._bins import group_totals
 from fastcal.metrics._predictions import Predictions
 from fastcal.metrics._reading import Options, read
+
+_MOST_GROUPS = 10_000
+
+
+def read_grouping(argument: str, values: object, rows: Predictions) -> tuple[list[Any], Array]:
+    given = one_per_row(argument, read_names(argument, values), rows.shape)
+    names, codes = distinct(argument, given, rows.kept)
+    if len(names) > _MOST_GROUPS:
+        raise ValueError(
+            f"{argument} must have at most {_MOST_GROUPS:,} different values, got {len(names):,}. "
+            "Cut a number into ranges first."
+        )
+    return names, codes
 
 
 def _errors(predictions: Predictions, codes: Array, level: str | None, bins: int) -> Array:

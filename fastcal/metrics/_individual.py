@@ -9,11 +9,20 @@ import math
 
 import numpy as np
 
-from fastcal.metrics._arrays import Array, Data, as_floats, check_devices, read_weights
+from fastcal._core import (
+    Array,
+    Data,
+    as_floats,
+    check_confidence,
+    check_devices,
+    check_flag,
+    check_integer,
+    check_number,
+    read_weights,
+)
 from fastcal.metrics._kce import sampling_margin
 from fastcal.metrics._predictions import Predictions
 from fastcal.metrics._reading import check_scores
-from fastcal.ops._checks import check_confidence, check_flag, check_integer, check_number
 
 
 def _row_errors(

@@ -6,17 +6,19 @@ import warnings
 import numpy as np
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Data, Seed, generator
-from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
-from fastcal.metrics._predictions import Predictions
-from fastcal.metrics._reading import LabelOptions, Options, read
-from fastcal.ops._checks import (
+from fastcal._core import (
+    Data,
+    Seed,
     check_choice,
     check_confidence,
     check_integer,
     check_number,
+    generator,
 )
-from fastcal.ops._pair_options import MAX_WORK
+from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
+from fastcal.metrics._predictions import Predictions
+from fastcal.metrics._reading import LabelOptions, Options, read
+from fastcal.ops import MAX_WORK
 
 _TERM_BOUND = 2  # no |h_ij| is larger, with any of the kernels
 

@@ -8,11 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array, check_choice, check_number
 from fastcal.metrics._predictions import Predictions
-from fastcal.ops._checks import check_choice, check_number
-from fastcal.ops._kernel_sums import kernel_sums, median_distances
-from fastcal.ops._pair_options import LEVELS, check_bandwidth, check_work, work_limit
+from fastcal.ops import (
+    LEVELS,
+    check_bandwidth,
+    check_work,
+    kernel_sums,
+    median_distances,
+    work_limit,
+)
 
 Bandwidth: TypeAlias = str | float | Tensor
 

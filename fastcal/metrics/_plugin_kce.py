@@ -5,11 +5,17 @@ import math
 import torch
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Data
+from fastcal._core import Data
 from fastcal.metrics._kernel_problem import kernel_problem
 from fastcal.metrics._reading import Options, read
-from fastcal.ops._kernel_sums import detailed_sums, kernel_sums, median_distances
-from fastcal.ops._pair_options import MAX_WORK, check_work, work_limit
+from fastcal.ops import (
+    MAX_WORK,
+    check_work,
+    detailed_sums,
+    kernel_sums,
+    median_distances,
+    work_limit,
+)
 
 
 def plugin_kce(

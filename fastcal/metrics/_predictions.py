@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fastcal.metrics._arrays import Array
-from fastcal.ops._checks import check_choice
-from fastcal.ops._peaks import Peaks, row_peaks
+from fastcal._core import Array, check_choice
+from fastcal.ops import Peaks, row_peaks
 
 LEVELS = ("top_label", "positive", "marginal")
 _CHUNK = 2**18  # scores at a time: their float64 temporaries stay in cache

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data
+from fastcal._core import Array, Data
 from fastcal.metrics._predictions import Pairs, Predictions
 from fastcal.metrics._reading import Options, read
 

@@ -6,12 +6,15 @@ from typing import Any, TypedDict
 import numpy as np
 from torch import Tensor
 
-from fastcal.metrics._arrays import (
+from fastcal._core import (
+    IGNORE_INDEX,
     Array,
     Data,
     as_floats,
     as_numbers,
     check_devices,
+    check_flag,
+    check_integer,
     distinct,
     one_per_row,
     read_names,
@@ -19,9 +22,7 @@ from fastcal.metrics._arrays import (
     scaled_to_one,
 )
 from fastcal.metrics._predictions import Predictions, row_slices
-from fastcal.ops._checks import check_flag, check_integer
-from fastcal.ops._labels import IGNORE_INDEX
-from fastcal.ops._peaks import row_peaks
+from fastcal.ops import row_peaks
 
 _RANGE_SLACK = 1e-4
 _SUM_SLACK = 0.01  # enough for bfloat16
@@ -50,7 +51,7 @@ def _is_rounding(rows: Array, misses: Array) -> Array:
     return explained
 
 
-def _bad_rows(scores: Array, from_logits: bool) -> Array:
+def bad_rows(scores: Array, from_logits: bool) -> Array:
     if scores.ndim == 1:
         inside = (scores >= -_RANGE_SLACK) & (scores <= 1 + _RANGE_SLACK)
         return np.isnan(scores) if from_logits else ~inside
@@ -87,7 +88,7 @@ def check_scores(
 ) -> None:
     # The check of logits makes nothing as wide as a row.
     for rows in row_slices(len(scores), 1 if from_logits else scores[:1].size):
-        bad = _bad_rows(scores[rows], from_logits)
+        bad = bad_rows(scores[rows], from_logits)
         bad = bad if kept is None else bad & kept[rows]
         if bad.any():
             index = rows.start + int(bad.argmax())
@@ -216,3 +217,13 @@ def read(probs: Data, labels: Data, options: LabelOptions, weighted: bool = True
     if predictions.weights is None:
         return predictions
     return dataclasses.replace(predictions, weights=scaled_to_one(predictions.weights))
+
+
+def class_names(predictions: Predictions, probs: object) -> list[object]:
+    """Those given as ``classes``, or else a frame's column names, or else the indices."""
+    if predictions.names is not None:
+        return predictions.names
+    columns = list(getattr(probs, "columns", ()))
+    if len(set(columns)) == predictions.classes and all(isinstance(x, str) for x in columns):
+        return columns
+    return list(range(predictions.classes))

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._progress import LateProgress
-from fastcal.metrics._arrays import Array
+from fastcal._core import Array, LateProgress
 from fastcal.metrics._kernel_problem import KernelProblem, is_line
 from fastcal.metrics._predictions import Predictions
-from fastcal.ops._kernel_sums import agreement_sums, detailed_sums, kernel_sums
+from fastcal.ops import agreement_sums, detailed_sums, kernel_sums
 
 _LABELS_AT_ONCE = 2**22
 

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data, Seed, generator
+from fastcal._core import Array, Data, Seed, check_confidence, check_integer, generator
 from fastcal.metrics._ece import binomial_interval
 from fastcal.metrics._predictions import Predictions, row_slices
 from fastcal.metrics._reading import Options, read
 from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses, squared_errors
-from fastcal.ops._checks import check_confidence, check_integer
 
 _MAX_UNITS = 10_000
 

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data
+from fastcal._core import Array, Data, check_number
 from fastcal.metrics._predictions import Pairs, Predictions
 from fastcal.metrics._reading import Options, read
-from fastcal.ops._checks import check_number
 
 ZERO_PROBABILITY = 1e-12
 

@@ -5,7 +5,7 @@ from scipy.fft import dct, idct
 from scipy.optimize import brentq
 from typing_extensions import Unpack
 
-from fastcal.metrics._arrays import Array, Data
+from fastcal._core import Array, Data
 from fastcal.metrics._predictions import Pairs, Predictions
 from fastcal.metrics._reading import Options, read
 

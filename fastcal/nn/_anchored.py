@@ -8,21 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastcal._core import IGNORE_INDEX, check_floats, check_integer, check_number, check_same_device
 from fastcal.nn._dropout import draw_mask
 from fastcal.nn._head import Head
 from fastcal.nn._plain import is_plain, is_plain_input
 from fastcal.nn._streams import Streams, Weights
-from fastcal.ops._cdf import head_nll
-from fastcal.ops._checks import check_floats, check_integer, check_number, check_same_device
-from fastcal.ops._constants import constant
-from fastcal.ops._labels import IGNORE_INDEX, class_indices
+from fastcal.ops import class_indices, constant, head_nll
 
 # From 1 down, so that a tie goes to the anchor at which the likelihood is trained.
 CANDIDATE_ANCHORS = tuple(step / 20 for step in range(20, -1, -1))
 
 # Eight Gauss-Legendre nodes average over [0, 1] more accurately than 2,000 random anchors.
 _nodes, _weights = np.polynomial.legendre.leggauss(8)
-_MEAN_ANCHORS, _MEAN_LOG_WEIGHTS = ((_nodes + 1) / 2).tolist(), np.log(_weights / 2).tolist()
+MEAN_ANCHORS, MEAN_LOG_WEIGHTS = ((_nodes + 1) / 2).tolist(), np.log(_weights / 2).tolist()
 _EMBEDDING = 2
 
 
@@ -117,9 +115,9 @@ class AnchoredHead(Head):
             return self._log_probs(self.raw(features, anchors))
         self._check_features(features)
         if isinstance(self._anchor, str):
-            nodes = constant(_MEAN_ANCHORS, features.dtype, features.device)
+            nodes = constant(MEAN_ANCHORS, features.dtype, features.device)
             log_probs = self._log_probs(self.raw(features, nodes))
-            log_weights = constant(_MEAN_LOG_WEIGHTS, log_probs.dtype, log_probs.device)
+            log_weights = constant(MEAN_LOG_WEIGHTS, log_probs.dtype, log_probs.device)
             return (log_probs + log_weights[:, None]).logsumexp(-2)
         return self._log_probs(
             self._at(self.hidden(features), features.new_full((1,), self._anchor))

@@ -4,14 +4,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fastcal.losses import EvidentialLoss
-from fastcal.losses._loss import Loss
+from fastcal.losses import EvidentialLoss, Loss
 from fastcal.nn._anchored import AnchoredHead
 from fastcal.nn._head import Head
 from fastcal.nn._natural_posterior import NaturalPosteriorHead
-from fastcal.objectives._loss_objective import LossObjective
-from fastcal.objectives._objectives import Objective
-from fastcal.objectives._resolve import resolve
+from fastcal.objectives import LossObjective, Objective, resolve
 
 
 class Classifier(nn.Module):

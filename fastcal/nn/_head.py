@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from fastcal.ops._cdf import HEAD_PARAMS, head_log_probs, head_widths, threshold
-from fastcal.ops._checks import check_choice, check_integer, check_number, check_tensor
+from fastcal._core import check_choice, check_integer, check_number, check_tensor
+from fastcal.ops import HEAD_PARAMS, head_log_probs, head_widths, threshold
 
 
 class Head(nn.Module):

@@ -4,11 +4,10 @@ import math
 
 from torch import Tensor, nn
 
-from fastcal.losses._log_space import clamp_value
-from fastcal.losses._natural_posterior import LOG_EVIDENCE_BOUND
+from fastcal._core import check_choice, check_integer, computable
+from fastcal.losses import LOG_EVIDENCE_BOUND, clamp_value
 from fastcal.nn._head import Head
 from fastcal.nn._radial_flow import RadialFlow
-from fastcal.ops._checks import check_choice, check_integer, computable
 
 # What is added to the log-density for each latent dimension.
 _BUDGETS = {"normal": math.log(4 * math.pi) / 2, "constant": 0.0, "exp_half": 0.5, "exp": 1.0}

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fastcal.ops._fused import is_readable
+from fastcal.ops import is_readable
 
 
 def is_plain_input(x: Tensor) -> bool:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from fastcal.ops._checks import computable
+from fastcal._core import computable
 
 
 class RadialFlow(nn.Module):

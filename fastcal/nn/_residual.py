@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from fastcal._core import check_integer, check_number
 from fastcal.nn._dropout import apply_dropout
-from fastcal.ops._checks import check_integer, check_number
 
 
 class ResidualFeatures(nn.Module):

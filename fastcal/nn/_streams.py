@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastcal.ops._fused import differentiate
+from fastcal.ops import differentiate
 
 
 class Weights(NamedTuple):

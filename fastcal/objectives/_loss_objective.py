@@ -2,17 +2,12 @@
 
 import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from fastcal.losses import CWLSLoss, EvidentialLoss, NaturalPosteriorLoss
-from fastcal.losses._loss import Loss
-from fastcal.objectives._objectives import Objective
-from fastcal.ops._cdf import head_log_probs
-
-if TYPE_CHECKING:
-    from fastcal.nn._head import Head
+from fastcal.losses import CWLSLoss, EvidentialLoss, Loss, NaturalPosteriorLoss
+from fastcal.objectives._objectives import HeadLike, Objective
+from fastcal.ops import head_log_probs
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,9 +26,9 @@ class LossObjective(Objective):
         loss.ignore_index = self.ignore_index
         object.__setattr__(self, "loss", loss)
 
-    def __call__(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         if isinstance(self.loss, NaturalPosteriorLoss):
-            return self.loss(head.log_evidence(features), labels)  # type: ignore[operator]
+            return self.loss(head.log_evidence(features), labels)  # type: ignore[attr-defined]
         raw = head.raw(features)  # an anchored head is read at the anchor 1
         if head.family == "softmax":
             return self.loss(raw, labels)
@@ -42,7 +37,7 @@ class LossObjective(Objective):
     def __repr__(self) -> str:
         return repr(self.loss)
 
-    def log_probs(self, head: "Head", features: Tensor, anchors: Tensor | None) -> Tensor:
+    def log_probs(self, head: HeadLike, features: Tensor, anchors: Tensor | None) -> Tensor:
         """What a head that was trained with the loss predicts."""
         if isinstance(self.loss, NaturalPosteriorLoss):
             return head(features)
@@ -50,7 +45,7 @@ class LossObjective(Objective):
             return self.loss.log_probs(head.raw(features))
         return self.loss.log_probs(head(features) if anchors is None else head(features, anchors))
 
-    def _check_head(self, head: "Head") -> None:
+    def _check_head(self, head: HeadLike) -> None:
         got, has_flow = type(head).__name__, hasattr(head, "log_evidence")
         if isinstance(self.loss, NaturalPosteriorLoss) and not has_flow:
             raise TypeError(
@@ -63,7 +58,7 @@ class LossObjective(Objective):
             if head.family != "softmax":
                 raise ValueError(f"{needs} family='softmax', got {head.family!r}")
 
-    def _own_loss(self, head: "Head") -> Loss:
+    def _own_loss(self, head: HeadLike) -> Loss:
         """The loss, with its state sized for the head."""
         if isinstance(self.loss, CWLSLoss):
             self.loss._reserve(head.num_classes)

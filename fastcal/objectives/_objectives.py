@@ -2,23 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from fastcal._core import (
+    IGNORE_INDEX,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+    check_tensor,
+)
 from fastcal.objectives._gather import joined_batch
-from fastcal.ops._cdf import head_gaps, head_log_probs, head_nll
-from fastcal.ops._checks import check_choice, check_flag, check_integer, check_number, check_tensor
-from fastcal.ops._constants import constant
-from fastcal.ops._fused import is_readable
-from fastcal.ops._labels import IGNORE_INDEX, class_indices
-from fastcal.ops._pair_options import LEVELS, LOSS_KERNELS, check_bandwidth
-from fastcal.ops._smmd import smmd_loss
-from fastcal.reference._cdf import nll
+from fastcal.ops import (
+    LEVELS,
+    LOSS_KERNELS,
+    check_bandwidth,
+    class_indices,
+    constant,
+    head_gaps,
+    head_log_probs,
+    head_nll,
+    is_readable,
+    smmd_loss,
+)
+from fastcal.reference import nll
 
-if TYPE_CHECKING:
-    from fastcal.nn._head import Head
+
+class HeadLike(Protocol):
+    """What an objective needs of a head from :mod:`fastcal.nn`, which builds on this package."""
+
+    family: str
+    t0: float | None
+    num_classes: int
+
+    def __call__(self, features: Tensor, *anchors: Tensor) -> Tensor: ...
+
+    def raw(self, features: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,13 +50,13 @@ class Objective:
     def __post_init__(self) -> None:
         check_integer("ignore_index", self.ignore_index)
 
-    def __call__(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _check_head(self, head: "Head") -> None:
+    def _check_head(self, head: HeadLike) -> None:
         """Raises if the head does not suit."""
 
-    def _nll(self, head: "Head", raw: Tensor, labels: Tensor) -> Tensor:
+    def _nll(self, head: HeadLike, raw: Tensor, labels: Tensor) -> Tensor:
         return head_nll(head.family, raw, labels, head.t0, "mean", self.ignore_index)
 
 
@@ -46,7 +68,7 @@ class NLL(Objective):
         ignore_index: Rows with this label are left out, in this and every objective.
     """
 
-    def __call__(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         return self._nll(head, head.raw(features), labels)
 
 
@@ -75,7 +97,7 @@ class MMD(Objective):
         check_bandwidth(self.bandwidth)
         check_flag("global_batch", self.global_batch)
 
-    def __call__(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         log_probs = head_log_probs(head.family, head.raw(features), head.t0)
         labels = class_indices(labels, "features", features, head.num_classes, self.ignore_index)
         log_probs, labels = log_probs.reshape(-1, head.num_classes), labels.flatten()
@@ -124,7 +146,7 @@ class ICALD(Objective):
             anchors = check_integer("anchors", given, 1)
         object.__setattr__(self, "anchors", anchors)
 
-    def __call__(self, head: "Head", features: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         self._check_head(head)
         check_tensor("features", features)
         anchors = self._draw(features)
@@ -132,7 +154,7 @@ class ICALD(Objective):
         likelihood = self._nll(head, at_one, labels)
         return likelihood.add(self._penalty(head, at_anchors, labels, anchors), alpha=self.beta)
 
-    def _check_head(self, head: "Head") -> None:
+    def _check_head(self, head: HeadLike) -> None:
         if not hasattr(head, "anchor"):
             raise TypeError(f"ICALD needs head to be an AnchoredHead, got {type(head).__name__}")
 
@@ -152,7 +174,7 @@ class ICALD(Objective):
             return constant(self.anchors, dtype, features.device)
         return torch.rand(self.anchors, dtype=dtype, device=features.device)
 
-    def _penalty(self, head: "Head", raw: Tensor, labels: Tensor, anchors: Tensor) -> Tensor:
+    def _penalty(self, head: HeadLike, raw: Tensor, labels: Tensor, anchors: Tensor) -> Tensor:
         counted = labels.long() != self.ignore_index
         each = anchors.view(-1, *[1] * labels.ndim).expand(raw.shape[:-1])
         if is_readable(counted) and counted.all():

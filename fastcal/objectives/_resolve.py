@@ -4,10 +4,10 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from fastcal import losses
-from fastcal.losses._loss import Loss
+from fastcal._core import check_choice
+from fastcal.losses import Loss
 from fastcal.objectives._loss_objective import LossObjective
 from fastcal.objectives._objectives import ICALD, MMD, NLL, Objective
-from fastcal.ops._checks import check_choice
 
 # Saved files hold these names.
 _NAMES: dict[str, type[Objective] | type[Loss]] = {

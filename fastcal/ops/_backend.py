@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from fastcal._core import check_choice
 from fastcal.ops import _extension
-from fastcal.ops._checks import check_choice
 
 
 class FallbackWarning(RuntimeWarning):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastcal.ops._cdf_kernels import cdf_op
-from fastcal.ops._checks import (
+from fastcal._core import (
+    IGNORE_INDEX,
     are_alike_on_cpu,
     check_choice,
     check_class_axis,
@@ -15,10 +15,10 @@ from fastcal.ops._checks import (
     check_same_device,
     computable,
 )
+from fastcal.ops._cdf_kernels import cdf_op
 from fastcal.ops._fused import is_readable
-from fastcal.ops._labels import IGNORE_INDEX, class_indices
-from fastcal.reference._cdf import anchor_gaps, nll, softmax_log_probs
-from fastcal.reference._families import FAMILIES
+from fastcal.ops._labels import class_indices
+from fastcal.reference import FAMILIES, anchor_gaps, nll, softmax_log_probs
 
 # A head's families. The first two need no CDF, and torch's own kernels serve them.
 HEAD_PARAMS: dict[str, tuple[str, ...]] = {"softmax": ("logits",), "gumbel": ("logits", "scale")}

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastcal import reference
 from fastcal.ops import _extension
 from fastcal.ops._fused import FusedOp, Shortcut, Signature, address, is_last_backward, kernels_for
-from fastcal.reference import _cdf as twins
-from fastcal.reference._families import FAMILIES
+from fastcal.reference import FAMILIES
 
 # In the order of csrc/problems.h and csrc/math/families.h.
 _READOUTS = {"probs": 0, "log_probs": 1, "nll": 2, "penalty": 3}
@@ -230,11 +230,13 @@ def _shortcut(inputs: Sequence[Tensor], *options: Any) -> Shortcut | None:
 def _twin(inputs: Sequence[Tensor], *options: Any) -> Tensor:
     family, readout, raw, t0, reduction, ignore_index = options
     if readout == "nll":
-        return twins.head_nll(family, inputs[0], inputs[1], t0, reduction, ignore_index)
-    params = twins.head_params(family, inputs[0]) if raw else inputs[: len(FAMILIES[family].params)]
-    log_probs = twins.cdf_log_probs(family, *params, t0=t0)
+        return reference.head_nll(family, inputs[0], inputs[1], t0, reduction, ignore_index)
+    params = (
+        reference.head_params(family, inputs[0]) if raw else inputs[: len(FAMILIES[family].params)]
+    )
+    log_probs = reference.cdf_log_probs(family, *params, t0=t0)
     if readout == "penalty":
-        return twins.anchor_gaps(log_probs, inputs[-1], reduction)
+        return reference.anchor_gaps(log_probs, inputs[-1], reduction)
     return log_probs.exp() if readout == "probs" else log_probs
 
 

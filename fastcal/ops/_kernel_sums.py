@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastcal._progress import LateProgress
+from fastcal import reference
+from fastcal._core import LateProgress
 from fastcal.ops._fused import address, kernels_for, runs_on_twin
 from fastcal.ops._pair_options import DISTANCES, KERNELS
-from fastcal.reference import _batched_sums as twins
 
 
 class Sums(NamedTuple):
@@ -40,7 +40,7 @@ def native_medians(points: Tensor, distance: str) -> Tensor:
 def median_distances(points: Tensor, kernel: str) -> Tensor:
     """The median bandwidths [B], by the kernel's own distance."""
     distance = "manhattan" if kernel == "manhattan_laplacian" else "euclidean"
-    return (twins.medians if runs_on_twin(points) else native_medians)(points, distance)
+    return (reference.medians if runs_on_twin(points) else native_medians)(points, distance)
 
 
 def _native_sums(
@@ -66,13 +66,13 @@ def _native_sums(
 def kernel_sums(points: Tensor, values: Tensor, kernel: str, bandwidths: Tensor) -> Tensor:
     """The ``terms`` of :func:`detailed_sums` alone, in about half the time."""
     if runs_on_twin(points):
-        return twins.detailed_sums(points, values, kernel, bandwidths)[0]
+        return reference.detailed_sums(points, values, kernel, bandwidths)[0]
     return _native_sums(points, values, kernel, bandwidths, None)[:, 0]
 
 
 def detailed_sums(points: Tensor, values: Tensor, kernel: str, bandwidths: Tensor) -> Sums:
     if runs_on_twin(points):
-        return Sums(*twins.detailed_sums(points, values, kernel, bandwidths))
+        return Sums(*reference.detailed_sums(points, values, kernel, bandwidths))
     smoothed = points.new_empty(points.shape, dtype=torch.float64)
     terms, squares = _native_sums(points, values, kernel, bandwidths, smoothed).T
     return Sums(terms, squares, smoothed)
@@ -84,7 +84,7 @@ def agreement_sums(points: Tensor, labels: Tensor, kernel: str, bandwidth: float
     Points are [N, D], on the CPU.
     """
     if runs_on_twin(points):
-        return twins.agreement_sums(points, labels, kernel, bandwidth)
+        return reference.agreement_sums(points, labels, kernel, bandwidth)
     points, labels = points.contiguous(), labels.int().contiguous()
     sums = points.new_empty(labels.shape[1], dtype=torch.float64)
     with LateProgress("kernel sum") as progress:

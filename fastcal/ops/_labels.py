@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from fastcal.ops._checks import check_integer, check_same_device, check_tensor
+from fastcal._core import check_integer, check_same_device, check_tensor
 from fastcal.ops._fused import is_readable
 
-IGNORE_INDEX = -100
 _NO_CLASS = 2**62  # stands for a float label that is not whole
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from fastcal import reference
-from fastcal.ops._checks import check_floats, computable
+from fastcal._core import check_floats, computable
 from fastcal.ops._fused import FusedOp
 from fastcal.ops._kernel_sums import native_medians
 

@@ -5,11 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from fastcal.ops._checks import check_flag, check_number
-from fastcal.ops._labels import IGNORE_INDEX
+from fastcal._core import IGNORE_INDEX, check_flag, check_number
 from fastcal.ops._pair_options import MAX_WORK
 from fastcal.ops._smmd import loss_rows, smmd_loss
-from fastcal.reference._kernel_sums import MMCE_FLOOR, top_label_pairs
+from fastcal.reference import MMCE_FLOOR, top_label_pairs
 
 
 def mmce_loss(

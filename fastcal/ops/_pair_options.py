@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from fastcal.ops._checks import check_floats, check_number
+from fastcal._core import check_floats, check_number
 from fastcal.ops._fused import is_readable
 
 # In the order of csrc/problems.h.

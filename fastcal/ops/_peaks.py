@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fastcal import reference
 from fastcal.ops._fused import kernels_for_arrays
-from fastcal.reference import _peaks as twin
 
 _COPIED_SCORES = 2**18  # at a time, where they cannot be read as they lie
 
@@ -29,7 +29,7 @@ def row_peaks(scores: NDArray[Any], with_sums: bool = False) -> Peaks:
         part = scores if in_place else np.array(scores[start : start + step], order="C")
         outputs = [array[start : start + step] for array in peaks]
         if native is None:
-            found = twin.row_peaks(torch.from_numpy(part), with_sums)
+            found = reference.row_peaks(torch.from_numpy(part), with_sums)
             for output, values in zip(outputs, found, strict=True):
                 output[:] = values.numpy()
             continue

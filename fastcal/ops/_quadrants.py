@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from fastcal._progress import LateProgress
+from fastcal import reference
+from fastcal._core import LateProgress
 from fastcal.ops._fused import kernels_for, runs_on_twin
-from fastcal.reference import _quadrants as twin
 
 
 def quadrant_sums(above: Tensor, residuals: Tensor, weights: Tensor, bin_sizes: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def quadrant_sums(above: Tensor, residuals: Tensor, weights: Tensor, bin_sizes: 
     are on the CPU: ``above`` is [N, D] booleans, and rows are in order of their bins.
     """
     if runs_on_twin(residuals):
-        return twin.quadrant_sums(above, residuals, weights, bin_sizes)
+        return reference.quadrant_sums(above, residuals, weights, bin_sizes)
     features = above.shape[1]
     sums = residuals.new_zeros(2, features, features, 2, 2, dtype=torch.float64)
     arrays = above.bool(), residuals.double(), weights.double(), bin_sizes.cumsum(0), *sums

@@ -11,10 +11,16 @@ import torch
 from torch import Tensor
 
 from fastcal import reference
-from fastcal._progress import LateProgress
-from fastcal.ops._checks import check_choice, check_class_axis, check_floats, computable
+from fastcal._core import (
+    IGNORE_INDEX,
+    LateProgress,
+    check_choice,
+    check_class_axis,
+    check_floats,
+    computable,
+)
 from fastcal.ops._fused import FusedOp, Signature, address, is_readable, kernels_for
-from fastcal.ops._labels import IGNORE_INDEX, class_indices
+from fastcal.ops._labels import class_indices
 from fastcal.ops._pair_options import (
     KERNELS,
     LEVELS,

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from fastcal import reference
 from fastcal.ops._fused import kernels_for, runs_on_twin
-from fastcal.reference import _tempered as twin
 
 
 def tempered_moments(
@@ -16,7 +16,7 @@ def tempered_moments(
     own gap, not tempered. Rows are checked and on the CPU, with int64 labels and float64 weights.
     """
     if runs_on_twin(scores):
-        return twin.tempered_moments(scores, labels, weights, inverse_temperature, from_logits)
+        return reference.tempered_moments(scores, labels, weights, inverse_temperature, from_logits)
     moments = weights.new_empty(3)
     alive = [array.contiguous() for array in (scores, labels, weights, moments)]
     kernels, context = kernels_for(scores)

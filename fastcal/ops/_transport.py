@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fastcal import reference
 from fastcal.ops._fused import kernels_for, runs_on_twin
-from fastcal.reference import _transport as twin
-from fastcal.reference._transport import Plan
+from fastcal.reference import Plan
 
 
 def transport(
@@ -33,7 +33,7 @@ def transport(
     max_steps = 10_000 * (rows + cells) if max_steps is None else max_steps
     costs, weights = costs.double().contiguous(), np.ascontiguousarray(weights, np.float64)
     if runs_on_twin(costs):
-        return twin.transport(costs, weights, max_steps)
+        return reference.transport(costs, weights, max_steps)
 
     blocks = []
 

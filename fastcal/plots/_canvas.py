@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastcal._report._names import shortened, visible
+from fastcal._core import shortened, visible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

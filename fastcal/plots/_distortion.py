@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from fastcal.losses._brier import BrierLoss
-from fastcal.losses._local import Local
-from fastcal.losses._loss import Loss
-from fastcal.metrics._arrays import Array
-from fastcal.ops._checks import check_flag
+from fastcal._core import Array, check_flag
+from fastcal.losses import BrierLoss, Local, Loss
 from fastcal.plots._canvas import axes, diagonal, legend, plain
 
 if TYPE_CHECKING:

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastcal.calibrators._calibrator import Calibrator
-from fastcal.calibrators._wrapper import CalibratedClassifier
-from fastcal.metrics._arrays import Array, Data, as_floats, read_names
-from fastcal.metrics._reading import check_scores
-from fastcal.ops._checks import check_flag, check_integer
+from fastcal._core import Array, Data, as_floats, check_flag, check_integer, read_names
+from fastcal.calibrators import CalibratedClassifier, Calibrator
+from fastcal.metrics import check_scores
 from fastcal.plots._canvas import axes, places, plain, plain_style
 
 if TYPE_CHECKING:

@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastcal import metrics
-from fastcal.metrics._arrays import Array, Data
-from fastcal.metrics._bins import check_bins, width_bins, width_edges
-from fastcal.metrics._reading import Options
-from fastcal.ops._checks import check_choice, check_confidence, check_flag, check_number
-from fastcal.ops._labels import IGNORE_INDEX
+from fastcal._core import (
+    IGNORE_INDEX,
+    Array,
+    Data,
+    check_choice,
+    check_confidence,
+    check_flag,
+    check_number,
+)
+from fastcal.metrics import Options, check_bins, width_bins, width_edges
 from fastcal.plots._canvas import axes, diagonal, legend, load, plain
 from fastcal.plots._series import Selection, Series, select
 from fastcal.plots._smoothing import smooth_curve, suited_bandwidth

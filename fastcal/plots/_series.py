@@ -5,13 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcal._report._chance import noise_floors
-from fastcal._report._names import class_names
-from fastcal._report._parts import read_grouping
-from fastcal.metrics._arrays import Array, Data
-from fastcal.metrics._bins import bin_totals, group_totals
-from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.metrics._reading import Options, read
+from fastcal._core import Array, Data
+from fastcal.metrics import (
+    Options,
+    Pairs,
+    Predictions,
+    bin_totals,
+    class_names,
+    group_totals,
+    noise_floors,
+    read,
+    read_grouping,
+)
 from fastcal.plots._canvas import places
 
 _MOST_PARTS, _WORST_PARTS = 10, 5

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from fastcal.metrics._arrays import Array
-from fastcal.metrics._bins import tally, width_bins
-from fastcal.metrics._ece import binomial_interval
-from fastcal.metrics._predictions import Pairs
+from fastcal._core import Array
+from fastcal.metrics import Pairs, binomial_interval, tally, width_bins
 
 _CELLS, _POINTS = 2000, 201
 

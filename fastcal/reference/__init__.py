@@ -4,16 +4,33 @@ Twins are written to be read. They take float32 or float64 tensors and int64 lab
 nothing; for the checks, call the op itself under ``fastcal.backend("reference")``.
 """
 
+from fastcal.reference._batched_sums import agreement_sums, detailed_sums, medians
 from fastcal.reference._cdf import (
     ald_log_probs,
     ald_nll,
     ald_probs,
+    anchor_gaps,
     anchor_penalty,
     cdf_log_probs,
     cdf_probs,
+    head_nll,
+    head_params,
     icald_penalty,
+    nll,
+    softmax_log_probs,
 )
-from fastcal.reference._kernel_sums import median_bandwidth, mmce_loss, smmd_loss
+from fastcal.reference._families import FAMILIES
+from fastcal.reference._kernel_sums import (
+    MMCE_FLOOR,
+    median_bandwidth,
+    mmce_loss,
+    smmd_loss,
+    top_label_pairs,
+)
+from fastcal.reference._peaks import row_peaks
+from fastcal.reference._quadrants import quadrant_sums
+from fastcal.reference._tempered import tempered_moments
+from fastcal.reference._transport import Plan, transport
 
 __all__ = [
     "ald_log_probs",

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 from torch import Tensor
 
 _OPTIMAL = 1
@@ -19,7 +18,9 @@ class Plan(NamedTuple):
     starts: NDArray[Any]  # [N + 1]: where each row's parts begin
     duals: NDArray[Any]  # [k]
 
-    def matrix(self) -> csr_array:
+    def matrix(self) -> Any:
+        from scipy.sparse import csr_array  # here, so that importing the ops does not wait for it
+
         return csr_array(self[:3], shape=(len(self.starts) - 1, len(self.duals)))
 
 
@@ -49,5 +50,6 @@ def transport(costs: Tensor, weights: NDArray[Any], max_steps: int) -> Plan:
     duals = scale * log["v"]
     lost = np.flatnonzero(~shares.any(1))
     shares[lost, (costs.numpy()[lost] - duals).argmin(1)] = 1
-    parts = csr_array(shares / shares.sum(1, keepdims=True))
-    return Plan(parts.data, parts.indices, parts.indptr, duals)
+    shares /= shares.sum(1, keepdims=True)
+    rows, used = shares.nonzero()
+    return Plan(shares[rows, used], used, rows.searchsorted(np.arange(len(shares) + 1)), duals)

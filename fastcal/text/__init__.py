@@ -1,7 +1,7 @@
 """Text classifiers built on transformers. Needs the extra ``text``."""
 
 try:
-    import transformers as _transformers  # noqa: F401
+    import transformers as _transformers
 except ModuleNotFoundError as _error:
     if _error.name != "transformers":
         raise

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from fastcal.ops._checks import check_flag, check_integer
+from fastcal._core import check_flag, check_integer
 from fastcal.text._collate import Collate
 
 

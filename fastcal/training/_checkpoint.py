@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal import _storage
-from fastcal._atomic import new_draft, remove_drafts
+from fastcal._core import load_content, remove_temporary_files, save_content, temporary_path
 from fastcal.nn import Classifier
 from fastcal.training._ranks import Ranks
 from fastcal.training._record import Record
@@ -88,7 +87,7 @@ class Checkpoint:
         with self._ranks.failing_together():
             if self._ranks.rank == 0:
                 if self._path.exists():
-                    _, content = _storage.load(self._path, _KIND)
+                    _, content = load_content(self._path, _KIND)
                     self._check(content)
                 self._try_writing()
         return self._ranks.from_first(content)
@@ -126,7 +125,7 @@ class Checkpoint:
                     "updates": self._updates.state_dict(),
                     "random": states,
                 }
-                _storage.save(self._path, _KIND, content)
+                save_content(self._path, _KIND, content)
 
     def _check(self, content: dict[str, Any]) -> None:
         if content["layout"] > _LAYOUT:
@@ -147,12 +146,12 @@ class Checkpoint:
         """Finds a bad folder, or a state that cannot be saved, before an epoch is spent."""
         target = self._path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        remove_drafts(target)
-        trial = new_draft(target)
+        remove_temporary_files(target)
+        trial = temporary_path(target)
         others = [v for v in self._model.state_dict().values() if not isinstance(v, Tensor)]
         state = self._updates.state_dict()
         try:
-            _storage.save(
+            save_content(
                 trial, _KIND, [others, state["optimizer"]["param_groups"], state.get("scheduler")]
             )
         except TypeError as error:

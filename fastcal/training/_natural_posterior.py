@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fastcal._core import check_integer, check_number
 from fastcal.nn import Classifier, NaturalPosteriorHead
-from fastcal.nn._head import Head
-from fastcal.objectives._objectives import Objective
-from fastcal.ops._checks import check_integer, check_number
-from fastcal.ops._labels import class_indices
+from fastcal.objectives import HeadLike, Objective
+from fastcal.ops import class_indices
 from fastcal.training._trainer import Trainer
 
 
@@ -19,7 +18,7 @@ from fastcal.training._trainer import Trainer
 class _FlowLikelihood(Objective):
     """Minus the mean log-density of the latent vectors."""
 
-    def __call__(self, head: Head, features: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         assert isinstance(head, NaturalPosteriorHead)
         labels = class_indices(labels, "features", features, head.num_classes, self.ignore_index)
         return -head.log_density(features[labels != self.ignore_index]).mean()

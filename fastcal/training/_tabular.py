@@ -11,12 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastcal import _storage
-from fastcal.losses._loss import Loss
+from fastcal._core import check_integer, check_number, save_content
+from fastcal.losses import Loss
 from fastcal.nn import AnchoredHead
-from fastcal.objectives._objectives import Objective
-from fastcal.objectives._resolve import resolve
-from fastcal.ops._checks import check_integer, check_number
+from fastcal.objectives import Objective, resolve
 from fastcal.training import _tables, _tabular_file
 from fastcal.training._batches import TensorBatches
 from fastcal.training._seeding import seeded
@@ -137,7 +135,7 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the fitted classifier to one file, which :func:`fastcal.load` opens."""
         check_is_fitted(self)
-        _storage.save(path, _tabular_file.KIND, _tabular_file.pack(self))
+        save_content(path, _tabular_file.TABULAR_KIND, _tabular_file.pack(self))
 
     def _fit(self, X: Any, y: Any) -> None:
         fraction = check_number("validation_fraction", self.validation_fraction, 0, 1)

@@ -1,19 +1,16 @@
 """A fitted TabularClassifier as plain data, and back."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from fastcal.objectives._resolve import from_plain, to_plain
+from fastcal.objectives import from_plain, to_plain
 from fastcal.training import _tables
 from fastcal.training._seeding import seeded
 from fastcal.training._tabular_network import make_network
 
-if TYPE_CHECKING:
-    from fastcal.training._tabular import TabularClassifier
-
-KIND = "TabularClassifier"
+TABULAR_KIND = "TabularClassifier"
 _FITTED = ("classes_", "n_features_in_", "feature_names_in_", "history_", "best_epoch_")
 _SCALER = ("mean_", "var_", "scale_", "n_samples_seen_")
 
@@ -35,7 +32,7 @@ def _params(plain: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def pack(classifier: "TabularClassifier") -> dict[str, Any]:
+def pack(classifier: Any) -> dict[str, Any]:
     return {
         "params": _plain(classifier.get_params(deep=False)),
         "design": _plain(classifier._design),
@@ -45,7 +42,7 @@ def pack(classifier: "TabularClassifier") -> dict[str, Any]:
     }
 
 
-def unpack(kind: type["TabularClassifier"], content: dict[str, Any]) -> "TabularClassifier":
+def unpack_tabular(kind: type, content: dict[str, Any]) -> Any:
     classifier = kind(**_params(content["params"]))
     for name in content["fitted"].keys() & _FITTED:
         setattr(classifier, name, content["fitted"][name])

@@ -4,19 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcal.losses import NaturalPosteriorLoss
-from fastcal.losses._loss import Loss
+from fastcal._core import IGNORE_INDEX
+from fastcal.losses import Loss, NaturalPosteriorLoss
 from fastcal.nn import (
     AnchoredHead,
     Classifier,
     DistributionHead,
+    Head,
     NaturalPosteriorHead,
     ResidualFeatures,
 )
-from fastcal.nn._head import Head
-from fastcal.objectives._objectives import ICALD, Objective
-from fastcal.objectives._resolve import resolve
-from fastcal.ops._labels import IGNORE_INDEX
+from fastcal.objectives import ICALD, Objective, resolve
 
 
 def default_width(columns: int) -> int:

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from fastcal._progress import progress_bar
-from fastcal.objectives._gather import world_size
-from fastcal.ops._checks import check_flag, check_integer
+from fastcal._core import check_flag, check_integer, progress_bar
+from fastcal.objectives import world_size
 from fastcal.training._batches import check_loader, inputs_of, to_device
 from fastcal.training._checkpoint import Checkpoint
 from fastcal.training._epochs import Epochs, takes_global_batch

@@ -8,7 +8,7 @@ import torch
 from torch.optim import LBFGS, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from fastcal.ops._checks import check_choice
+from fastcal._core import check_choice
 
 _HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 _LEAST_SCALE = 2.0**-24  # the smallest float16

@@ -7,11 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastcal.metrics._bins import width_bins
-from fastcal.nn import AnchoredHead, Classifier
-from fastcal.nn._anchored import CANDIDATE_ANCHORS
-from fastcal.ops._labels import class_indices
-from fastcal.reference._cdf import nll
+from fastcal.metrics import width_bins
+from fastcal.nn import CANDIDATE_ANCHORS, AnchoredHead, Classifier
+from fastcal.ops import class_indices
+from fastcal.reference import nll
 from fastcal.training._batches import Batch, check_rows, to_device
 from fastcal.training._ranks import Ranks
 

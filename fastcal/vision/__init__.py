@@ -1,7 +1,7 @@
 """Image classifiers built on torchvision. Needs the extra ``vision``."""
 
 try:
-    import torchvision as _torchvision  # noqa: F401
+    import torchvision as _torchvision
 except ModuleNotFoundError as _error:
     if _error.name != "torchvision":
         raise

@@ -7,10 +7,9 @@ from typing import Any, cast
 from torch import Tensor, nn
 from torchvision import models
 
-from fastcal.losses._loss import Loss
-from fastcal.nn import AnchoredHead, Classifier, DistributionHead
-from fastcal.nn._head import Head
-from fastcal.objectives._objectives import ICALD, Objective
+from fastcal.losses import Loss
+from fastcal.nn import AnchoredHead, Classifier, DistributionHead, Head
+from fastcal.objectives import ICALD, Objective
 
 # Where each architecture keeps the layer, or the sequence of layers, that scores the classes.
 _SCORERS: dict[type[nn.Module], str] = {

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models import ResNet50_Weights, resnet50
 
-from fastcal.ops._checks import check_choice, check_flag, check_floats, check_integer
+from fastcal._core import check_choice, check_flag, check_floats, check_integer
 
 
 class ResNet50Features(nn.Module):

@@ -7,8 +7,9 @@ from scipy.special import softmax
 from support import draw_labels, real_predictions, simulated
 
 from fastcal import calibrate, metrics
-from fastcal.calibrators import Auto, DirichletCalibration, _auto
-from fastcal.calibrators._stacking import Forecasts
+from fastcal.calibrators import Auto, DirichletCalibration
+from fastcal.calibrators.selection import _auto
+from fastcal.calibrators.selection._stacking import Forecasts
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("one_thread")]
 

@@ -16,7 +16,8 @@ from sklearn.isotonic import IsotonicRegression, isotonic_regression
 from support import draw_labels
 
 import fastcal
-from fastcal.calibrators import BrenierIsotonic, BrenierIsotonicRegression, _brenier_fit
+from fastcal.calibrators import BrenierIsotonic, BrenierIsotonicRegression
+from fastcal.calibrators.brenier import _fit as _brenier_fit
 
 ot = pytest.importorskip("ot")
 pytestmark = pytest.mark.usefixtures("one_thread")

@@ -13,7 +13,7 @@ from support import draw_labels, real_predictions
 
 import fastcal
 from fastcal import calibrate, metrics
-from fastcal.calibrators._estimator import ESTIMATORS
+from fastcal.calibrators.base._estimator import ESTIMATORS
 
 pytestmark = [
     pytest.mark.parametrize("method", fastcal.calibrators.names()),

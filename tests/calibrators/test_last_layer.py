@@ -8,8 +8,9 @@ from support import draw_labels
 
 import fastcal
 from fastcal import metrics
-from fastcal.calibrators import FeatureClipping, TiltAndAverage, _feature_clipping
-from fastcal.calibrators._tilt_and_average import _draw_turns
+from fastcal.calibrators import FeatureClipping, TiltAndAverage
+from fastcal.calibrators.networks import _feature_clipping
+from fastcal.calibrators.networks._tilt_and_average import _draw_turns
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 both = pytest.mark.parametrize("kind", [FeatureClipping, TiltAndAverage])

@@ -10,7 +10,7 @@ from support import draw_labels
 
 from fastcal import metrics
 from fastcal.calibrators import ICALDAdapter, OrderInvariantNetwork, TemperatureScaling
-from fastcal.calibrators._descent import Descent, _Adam
+from fastcal.calibrators.solvers._descent import Descent, _Adam
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 both = pytest.mark.parametrize("kind", [OrderInvariantNetwork, ICALDAdapter])

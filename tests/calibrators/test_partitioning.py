@@ -8,8 +8,8 @@ from support import draw_labels, real_predictions
 
 from fastcal import metrics
 from fastcal.calibrators import IterativePartitioning
-from fastcal.calibrators._partition_tree import grow
-from fastcal.calibrators._partitioning import simplex_grid
+from fastcal.calibrators.binning._partition_tree import grow
+from fastcal.calibrators.binning._partitioning import simplex_grid
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

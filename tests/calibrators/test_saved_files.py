@@ -14,8 +14,8 @@ from safetensors import safe_open
 from scipy.special import softmax
 
 import fastcal
-from fastcal import _storage
-from fastcal.calibrators._estimator import ESTIMATORS
+from fastcal._core import _storage
+from fastcal.calibrators.base._estimator import ESTIMATORS
 
 FOLDER = Path(__file__).parents[1] / "cases" / "calibrators_format_1"
 METHODS = sorted(name for name, kind in ESTIMATORS.items() if kind.__module__.startswith("fastcal"))
@@ -54,8 +54,8 @@ def test_the_format_is_as_documented():
 
 @pytest.mark.parametrize("change", [{"@": "unheard_of"}, {"params": {"unheard_of": 1}}])
 def test_a_later_method_or_option_is_refused(tmp_path, change):
-    kind, content = _storage.load(FOLDER / "matrix-3.fastcal", "calibrator")
-    _storage.save(tmp_path / "later", kind, content | change)
+    kind, content = _storage.load_content(FOLDER / "matrix-3.fastcal", "calibrator")
+    _storage.save_content(tmp_path / "later", kind, content | change)
     with pytest.raises(ValueError, match=r"newer fastcal.*unheard_of"):
         fastcal.load(tmp_path / "later")
 

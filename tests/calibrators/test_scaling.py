@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from support import draw_labels
 
 from fastcal import calibrate, calibrators, metrics
-from fastcal.calibrators import _newton
+from fastcal.calibrators.solvers import _newton
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("one_thread")]
 

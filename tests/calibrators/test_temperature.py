@@ -12,7 +12,8 @@ from support import draw_labels, real_predictions
 
 import fastcal
 from fastcal import metrics
-from fastcal.calibrators import TemperatureScaling, _temperature
+from fastcal.calibrators import TemperatureScaling
+from fastcal.calibrators.linear import _temperature
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -13,7 +13,8 @@ from engines import ROOT
 from support import simulated
 
 import fastcal
-from fastcal import _progress, metrics
+from fastcal import metrics
+from fastcal._core import _progress
 
 
 def test_too_many_pairs_are_refused():

@@ -7,8 +7,8 @@ from scipy.stats import binom
 
 import fastcal
 from fastcal import metrics
-from fastcal._report._chance import noise_floors, pvalues
 from fastcal.metrics._bins import group_totals
+from fastcal.metrics._chance import noise_floors, pvalues
 from fastcal.metrics._predictions import Pairs
 
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.filterwarnings("error")]

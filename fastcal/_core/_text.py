@@ -1,0 +1,28 @@
+"""Users' names for classes, groups and models, and counts, made fit to show."""
+
+import unicodedata
+
+_JOINERS = "\u200c\u200d"  # invisible, but part of Persian words and of emoji
+_HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def visible(name: object) -> str:
+    """With control characters spelled out, so that a name cannot move a cursor or reorder text."""
+    return "".join(
+        letter.encode("unicode_escape").decode()
+        if unicodedata.category(letter) in _HIDDEN and letter not in _JOINERS
+        else letter
+        for letter in str(name)
+    )
+
+
+def shortened(text: str, most: int) -> str:
+    """Keeps both ends, since long names often differ only at one."""
+    if len(text) <= most:
+        return text
+    tail = (most - 3) // 2
+    return f"{text[: most - 3 - tail]}...{text[-tail:]}"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

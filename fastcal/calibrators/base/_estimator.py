@@ -1,0 +1,88 @@
+"""Estimators whose fitted state is plain data, and so can be saved without code."""
+
+import os
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from fastcal._core import save_content
+
+CALIBRATOR_KIND = "calibrator"
+ESTIMATORS: dict[str, type["Estimator"]] = {}
+
+
+class Estimator(BaseEstimator):
+    """All that ``fit`` learns goes in attributes that end in ``_``; those are what is saved.
+
+    They may nest arrays, tensors, numbers, text and other such estimators in lists and dicts.
+    A subclass that is given a ``name`` can be saved, and that name is part of the file format.
+    """
+
+    _name: ClassVar[str]
+
+    def __init_subclass__(cls, name: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if name is not None:
+            cls._name = name
+            ESTIMATORS[name] = cls
+
+    def _fitted(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+
+    def _blank(self) -> Any:
+        """An unfitted twin. ``fit`` works on one, so that a failure leaves an earlier fit whole."""
+        return type(self)(**self.get_params(deep=False))
+
+    def _adopt(self, other: "Estimator") -> None:
+        for name in self._fitted():
+            delattr(self, name)
+        self.__dict__.update(other._fitted())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for :func:`fastcal.load`, at once or not at all."""
+        check_is_fitted(self)
+        save_content(path, CALIBRATOR_KIND, _pack(self))
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, Estimator):
+        if type(value) not in ESTIMATORS.values():
+            raise TypeError(f"only fastcal's own classes can be saved, got {type(value).__name__}")
+        params, fitted = _pack(value.get_params(deep=False)), _pack(value._fitted())
+        return {"@": value._name, "params": params, "fitted": fitted}
+    if isinstance(value, np.random.RandomState):
+        return {"@": "RandomState", "state": value.get_state(legacy=False)}
+    if isinstance(value, np.random.Generator):
+        return {"@": "Generator", "state": value.bit_generator.state}
+    if isinstance(value, dict):
+        return {key: _pack(item) for key, item in value.items()}
+    return type(value)(map(_pack, value)) if type(value) in (list, tuple) else value
+
+
+def _generator(kind: str, state: dict[str, Any]) -> Any:
+    known = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox)
+    sources: dict[str, Any] = {source.__name__: source for source in (*known, np.random.SFC64)}
+    bits = sources[state["bit_generator"]]()
+    if kind == "Generator":
+        bits.state = state
+        return np.random.Generator(bits)
+    legacy = np.random.RandomState(bits)
+    legacy.set_state(state)
+    return legacy
+
+
+def unpack_estimator(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return type(value)(map(unpack_estimator, value)) if type(value) in (list, tuple) else value
+    if "@" not in value:
+        return {key: unpack_estimator(item) for key, item in value.items()}
+    if "state" in value:
+        return _generator(value["@"], value["state"])
+    estimator = ESTIMATORS[value["@"]](**unpack_estimator(value["params"]))
+    for name, item in value["fitted"].items():
+        if not name.endswith("_") or name.startswith("__"):
+            raise AttributeError(f"{name} is not a fitted attribute")
+        estimator.__dict__[name] = unpack_estimator(item)
+    return estimator

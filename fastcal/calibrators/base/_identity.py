@@ -1,0 +1,25 @@
+"""The calibrator that changes nothing."""
+
+from fastcal.calibrators.base._calibrator import Calibrator
+from fastcal.calibrators.base._modules import Map
+from fastcal.calibrators.base._scores import Examples, Scores
+
+
+class Identity(Calibrator, name="identity"):
+    """Gives back the model's own probabilities, with each row scaled to add up to 1.
+
+    Args:
+        from_logits: Whether scores are logits rather than probabilities.
+    """
+
+    def __init__(self, *, from_logits: bool = False) -> None:
+        self.from_logits = from_logits
+
+    def _fit(self, examples: Examples) -> None:
+        pass
+
+    def _map(self) -> Map:
+        return Map(Scores.probs)
+
+    def _keeps_argmax(self) -> bool:
+        return True

@@ -1,0 +1,135 @@
+"""What the methods that look each class's probability up in a table have in common."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import isotonic_regression
+from scipy.special import expit
+from torch import Tensor
+
+from fastcal._core import Array
+from fastcal.calibrators.base import Examples
+
+LIMIT = 700.0  # on log-odds: float64 probabilities reach little further, so logits must not
+_FLOAT64_TIE = 1e-10  # log-odds that are this close differ by rounding alone
+_NO_MASS = 1e-7
+
+
+def log_odds(probs: Tensor) -> Tensor:
+    """Of each class against the rest. They tell apart rows whose top probability rounds to 1."""
+    is_top = probs > 0.75
+    rest = torch.where(is_top, probs.masked_fill(is_top, 0).sum(-1, keepdim=True), 1 - probs)
+    tiny = torch.finfo(probs.dtype).tiny
+    return (probs.clamp(min=tiny).log() - rest.clamp(min=tiny).log()).clamp(-LIMIT, LIMIT)
+
+
+def by_table(values: Tensor, tables: int) -> Tensor:
+    """[N, C] as [tables, N]. A single table is that of class 1 of two."""
+    return values[:, -tables:].T.contiguous()
+
+
+def count_tables(examples: Examples) -> int:
+    return 1 if examples.classes == 2 else examples.classes
+
+
+def outcomes(examples: Examples) -> Tensor:
+    """One-hot labels [N, C], as booleans."""
+    return examples.labels[:, None] == torch.arange(examples.classes)
+
+
+class Ties(NamedTuple):
+    """Groups of equal log-odds, in rising order."""
+
+    lowest: Array
+    highest: Array
+    weight: Array
+    hits: Array  # the weight of the rows that are of the class
+
+
+def tie_width(odds: Array) -> Array:
+    """How far float32 can part equal log-odds. It grows as P(class 1) nears 1, up to 0.999."""
+    return 5e-7 * (1 + np.exp(odds.clip(-20, 5.3)))
+
+
+def _are_apart(odds: Array) -> Array:
+    """Of sorted neighbours. A run wider than rounding explains is dense data, and not one tie."""
+    gaps, widths = np.diff(odds), tie_width(odds)
+    is_apart = gaps > widths[:-1]
+    if is_apart.all():
+        return is_apart
+    starts = np.flatnonzero(np.append(True, is_apart))
+    sizes = np.diff(starts, append=len(odds))
+    is_dense = odds[starts + sizes - 1] - odds[starts] > widths[starts]
+    return is_apart | (is_dense.repeat(sizes)[:-1] & (gaps > _FLOAT64_TIE))
+
+
+def pool_ties(odds: Array, hits: Array, weights: Array) -> Ties:
+    if (weights == 1).all():  # sorting values is several times faster than finding their order
+        chosen, odds = np.sort(odds[hits]), np.sort(odds)
+        hits = np.bincount(odds.searchsorted(chosen), weights[: len(chosen)], len(odds))
+    else:
+        order = odds.argsort()
+        odds, weights = odds[order], weights[order]
+        hits = weights * hits[order]
+    is_apart = _are_apart(odds)
+    if is_apart.all():
+        return Ties(odds, odds, weights, hits)
+    starts = np.flatnonzero(np.concatenate([[True], is_apart]))
+    ends = np.append(starts[1:], len(odds)) - 1
+    return Ties(odds[starts], odds[ends], *(np.add.reduceat(x, starts) for x in (weights, hits)))
+
+
+def ties_by_table(examples: Examples) -> Iterator[Ties]:
+    """Leaves out the rows where a mask settles the answer, which may be all of them."""
+    tables, masked = count_tables(examples), examples.masked()
+    odds = by_table(log_odds(examples.scores().probs()), tables).numpy()
+    hits, weights = by_table(outcomes(examples), tables).numpy(), examples.weights.numpy()
+    if masked is not None:
+        masked = masked | ((~masked).sum(1, keepdim=True) == 1)
+    for table in range(tables):
+        kept: slice | Array = slice(None) if masked is None else ~masked[:, table].numpy()
+        yield pool_ties(odds[table, kept], hits[table, kept], weights[kept])
+
+
+def plateaus(ties: Ties) -> tuple[Array, Array]:
+    """Of the isotonic regression: the first group of each, and its value."""
+    fit = isotonic_regression(ties.hits / ties.weight, weights=ties.weight)
+    starts = fit.blocks[:-1]
+    values = fit.x[starts].clip(0, 1)
+    is_higher = np.append(True, values[1:] > (1 + 1e-12) * values[:-1])  # by more than rounding
+    return starts[is_higher], values[is_higher]
+
+
+def odds_between(low: Array, high: Array) -> Array:
+    """The log-odds of the mean of two probabilities, given theirs."""
+    return np.log((expit(low) + expit(high)) / (expit(-low) + expit(-high)))
+
+
+def look_up(odds: Tensor, cuts: Tensor, values: Tensor) -> Tensor:
+    """[N, tables] from step functions on (a, b], with one more value than cuts."""
+    return values.gather(1, torch.searchsorted(cuts, by_table(odds, len(cuts)))).T
+
+
+def stack_padded(rows: Sequence[Array]) -> Array:
+    """Short rows repeat their last entry."""
+    table = np.empty((len(rows), max(map(len, rows))))
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)], padded[len(row) :] = row, row[-1]
+    return table
+
+
+def toward_uniform(probs: Tensor, smoothing: float) -> Tensor:
+    return (1 - smoothing) * probs + smoothing / probs.shape[-1]
+
+
+def join_classes(values: Tensor, probs: Tensor) -> Tensor:
+    """Probability rows from the tables' answers [N, tables].
+
+    A row in which every class got 0 keeps the model's ``probs``.
+    """
+    if values.shape[1] == 1:
+        return torch.cat([1 - values, values], 1)
+    values = values + (_NO_MASS - values.sum(1, keepdim=True)).clamp(min=0) * probs
+    return values / values.sum(1, keepdim=True)

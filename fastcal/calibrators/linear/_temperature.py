@@ -1,0 +1,119 @@
+"""Temperature scaling."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
+from fastcal.ops import tempered_moments
+
+_FLATTEST = 1e-6  # the label's mean gap to the top logit, at the highest temperature
+_LOG_RANGE = 80.0  # of the inverse temperature, which float32 must hold
+_LAST_STEP = 1e-5  # Newton's next would be about its square
+_LOG_ZERO = math.log(1e-12)
+
+
+class Temperature(NamedTuple):
+    value: float
+    floor: float  # the log-probability of a zero
+    trouble: str = ""  # why the NLL has no minimum
+
+
+def _tempered(scores: Scores, temperature: float, floor: float) -> Tensor:
+    return (scores.log_probs(floor) / temperature).softmax(-1)
+
+
+def _solve(moments: Callable[[float], list[float]], start: list[float]) -> tuple[float, bool]:
+    """The log inverse temperature at which the expected gap is the labels', if there is one.
+
+    Against that, the log of the expected gap is near a line, whatever the scale of the logits.
+    """
+    expected, variance, target = start
+    flattest = max(math.log(_FLATTEST / target), -_LOG_RANGE)
+    low, high, at, reach = -math.inf, _LOG_RANGE, 0.0, 4.0
+    while True:
+        excess = math.log(expected / target) - at if expected > 0 else -math.inf
+        if excess <= 0 and at <= flattest:
+            return at, False
+        low, high = (at, high) if excess > 0 else (low, at)
+        step = excess * expected / variance if variance > 0 < expected else math.inf
+        if abs(step) < _LAST_STEP or high - low < _LAST_STEP**2:
+            return at + (step if abs(step) < _LAST_STEP else 0), True
+        if abs(step) > reach:
+            step, reach = math.copysign(reach, excess), 2 * reach
+        at = max(at + step, flattest)
+        if not low < at < high:
+            at = (max(low, flattest) + high) / 2
+        expected, variance, _ = moments(at)
+
+
+def fit_temperature(examples: Examples) -> Temperature:
+    floor = None
+    if examples.has_label_on_zero():  # or the NLL would be infinite at every temperature
+        floor = examples.floor()
+        logits = examples.scores().log_probs(floor)
+        examples = dataclasses.replace(examples, given=logits, from_logits=True)
+    inputs = examples.given, examples.labels, examples.weights / examples.total
+
+    def moments(log_inverse: float) -> list[float]:
+        return tempered_moments(*inputs, math.exp(log_inverse), examples.from_logits).tolist()
+
+    at, trouble, start = 0.0, "", moments(0.0)
+    if start[2] > 0:
+        at, is_minimum = _solve(moments, start)
+        if not is_minimum:
+            trouble = (
+                "the scores are no better than chance, or a label's is extremely low, so the "
+                "result is near uniform"
+            )
+    else:
+        trouble = "every row is right, so the result is only as sure as that many rows allow"
+        while at < _LOG_RANGE and moments(at)[0] > 1 / (examples.total + 1):
+            at += math.log(2) / 2
+    value = math.exp(-at)
+    return Temperature(value, value * _LOG_ZERO if floor is None else floor, trouble)
+
+
+def underflow(temperature: float) -> float:
+    """Log-probabilities below this give 0 anyway. Clipped there, a mask of -1e9 spoils no fit."""
+    return -750 * max(temperature, 1)
+
+
+class TemperatureScaling(Calibrator, name="temperature"):
+    """softmax(logits / T), with the T above 0 that has the least NLL.
+
+    It never changes the ranking of a row's classes. Each Newton step is one fused pass over the
+    scores, which are not copied if they are contiguous float32 or float64 on the CPU. From Guo,
+    Pleiss, Sun and Weinberger, "On Calibration of Modern Neural Networks".
+
+    Args:
+        from_logits: Whether scores are logits rather than probabilities.
+
+    Attributes:
+        temperature_: T. Above 1, the model was overconfident.
+
+    Example:
+        >>> scaling = fastcal.calibrators.TemperatureScaling(from_logits=True)
+        >>> round(scaling.fit([2.1972] * 4, [1, 1, 1, 0]).temperature_, 3)
+        2.0
+    """
+
+    def __init__(self, *, from_logits: bool = False) -> None:
+        self.from_logits = from_logits
+
+    def _fit(self, examples: Examples) -> None:
+        self.temperature_, self._floor_, trouble = fit_temperature(examples)
+        if trouble:
+            message = f"no temperature has the least NLL: {trouble}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _map(self) -> Map:
+        return Map(_tempered, temperature=self.temperature_, floor=self._floor_)
+
+    def _keeps_argmax(self) -> bool:
+        return True

@@ -1,0 +1,139 @@
+"""Feature clipping."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from fastcal._core import Array, LateProgress, check_choice
+from fastcal.calibrators.base import Examples, Map
+from fastcal.calibrators.networks._last_layer import (
+    BINS,
+    CRITERIA,
+    LastLayerCalibrator,
+    Layer,
+    row_terms,
+)
+
+_STEPS = 2000
+_KEPT_ACCURACY = 0.99
+_BLOCK = 2**21  # features or logits that are swept at once
+
+
+def _probabilities(features: Tensor, weight: Tensor, bias: Tensor, threshold: float) -> Tensor:
+    return torch.addmm(bias, features.clamp(-threshold, threshold), weight.T).softmax(-1)
+
+
+def _sweep(
+    examples: Examples,
+    weight: Array,
+    bias: Array,
+    thresholds: Array,
+    criterion: str,
+    progress: Callable[[float], None],
+) -> Array:
+    """At each threshold and then at infinity: the weight of the right rows, and each bin's sum.
+
+    At c the logits are ``free + c * slope``, where ``free`` sums the features inside [-c, c] and
+    ``slope`` the signs of the rest. Each feature moves from one to the other once, so the whole
+    grid costs three products with the layer, not one for each threshold.
+    """
+    # With the largest rows first, those that are still clipped are always a prefix.
+    examples = examples.take(examples.given.abs().amax(1).argsort(descending=True, stable=True))
+    features, weights = examples.given.double().numpy(), examples.weights.numpy()
+    columns = np.ascontiguousarray(weight.T)
+    free, slope = np.tile(bias, (len(features), 1)), np.sign(features) @ columns
+
+    rows, places = np.nonzero(features)
+    values = features[rows, places]
+    freed_at = thresholds.searchsorted(np.abs(values)).astype(np.int16)  # so that it radix-sorts
+    order = freed_at.argsort(kind="stable")
+    rows, places, values = rows[order], places[order], values[order]
+    ends = np.bincount(freed_at, minlength=1).cumsum()
+    last_steps = thresholds.searchsorted(np.abs(features).max(1))
+
+    totals = np.empty((len(thresholds) + 1, 1 + BINS))
+    right, bins, terms = np.zeros(len(free)), np.zeros(len(free), np.intp), np.zeros(len(free))
+    for step, end in enumerate(ends):
+        count, part = int((last_steps >= step).sum()), slice(ends[step - 1] if step else 0, end)
+        if part.start < end:
+            starts = rows[part].searchsorted(np.arange(count + 1))
+            freed = csr_array((values[part], places[part], starts), (count, len(columns)))
+            free[:count] += freed @ columns
+            freed.data = np.sign(freed.data)
+            slope[:count] -= freed @ columns
+        slope[(last_steps > step).sum() : count] = 0  # as it is but for rounding
+        threshold = thresholds[min(step, len(thresholds) - 1)]
+        logits = torch.from_numpy(free[:count] + threshold * slope[:count])
+        right[:count], bins[:count], terms[:count] = row_terms(
+            criterion, logits, examples.labels[:count]
+        )
+        totals[step] = weights @ right, *np.bincount(bins, weights * terms, BINS)
+        progress((step + 1) / len(ends))
+    totals[len(ends) :] = totals[len(ends) - 1]
+    return totals
+
+
+class FeatureClipping(LastLayerCalibrator, name="feature_clipping"):
+    """Clips every feature to [-c, c] before the network's last layer.
+
+    ``fit`` and ``predict_proba`` take the features [N, D] that the layer reads. Of 2,000 thresholds
+    and no clipping, the fit takes the best among those that keep above 99% of the accuracy on its
+    rows, and the smallest on a tie. It suits overconfident networks, and can change the predicted
+    class. From Tao, Dong and Xu, "Feature Clipping for Uncertainty Calibration".
+
+    Args:
+        layer: An ``nn.Linear``, or a tuple of its weight [C, D] and bias [C] or None. It is copied
+            and never changed. A single output is the logit of class 1.
+        criterion: ``"nll"``, or ``"ece"`` for the top-label ECE with 15 bins.
+        grid: ``"fixed"`` is the authors' 0.01, 0.02, ..., 20. ``"scaled"`` takes equal steps up to
+            the largest feature, and suits features that are far smaller or larger than that.
+
+    Attributes:
+        threshold_: c. It is infinite if no threshold is as good as none.
+
+    Example:
+        >>> layer = ([[1.0]], None)
+        >>> clipping = fastcal.calibrators.FeatureClipping(layer).fit([[5.0]] * 4, [1, 1, 1, 0])
+        >>> clipping.threshold_, clipping.predict_proba([[5.0]]).round(2)
+        (1.1, array([[0.25, 0.75]]))
+    """
+
+    def __init__(self, layer: Layer, *, criterion: str = "nll", grid: str = "fixed") -> None:
+        self.layer = layer
+        self.criterion = criterion
+        self.grid = grid
+
+    def _fit(self, examples: Examples) -> None:
+        check_choice("criterion", self.criterion, CRITERIA)
+        check_choice("grid", self.grid, ("fixed", "scaled"))
+        weight, bias = self._weight_and_bias()
+        largest = max(float(examples.given.max()), -float(examples.given.min()))
+        steps = np.arange(1, _STEPS + 1)
+        thresholds = steps / 100 if self.grid == "fixed" else steps / _STEPS * (largest or 1)
+
+        size = max(_BLOCK // max(weight.shape), 1)
+        totals = np.zeros((_STEPS + 1, 1 + BINS))
+        with LateProgress("Clipping features") as progress:
+            for start in range(0, len(examples), size):
+                block = examples.take(slice(start, start + size))
+
+                def report(share: float, start: int = start, rows: int = len(block)) -> None:
+                    progress((start + share * rows) / len(examples))
+
+                totals += _sweep(block, weight, bias, thresholds, self.criterion, report)
+
+        right, errors = totals[:, 0], np.abs(totals[:, 1:]).sum(1)
+        admissible = right > _KEPT_ACCURACY * right[-1]
+        admissible[-1] = True
+        is_best = admissible & (errors <= errors[admissible].min() * (1 + 1e-12))
+        self.threshold_ = float(np.append(thresholds, math.inf)[is_best.argmax()])
+        self._weight_, self._bias_ = weight, bias
+
+    def _map(self) -> Map:
+        return Map(
+            _probabilities, weight=self._weight_, bias=self._bias_, threshold=self.threshold_
+        )

@@ -1,0 +1,80 @@
+"""The ICALD adapter over logits or probabilities."""
+
+import math
+
+from torch import Tensor
+
+from fastcal._core import Seed
+from fastcal.calibrators.base import Examples, Map, Scores
+from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
+
+
+def _read(scores: Scores, floor: float, masks: bool) -> tuple[Tensor, None, Tensor | None]:
+    return scores.log_probs(floor), None, scores.raw == -math.inf if masks else None
+
+
+class ICALDAdapter(AnchoredAdapter, name="icald"):
+    """Multiplies each row's centred logits by positive factors from a small network.
+
+    The network reads the scores and an anchor q in [0, 1], and its factors start at exactly 1.
+    One factor for all rows is fitted first, which is temperature scaling. The network then trains
+    on the NLL at q = 1 plus ``beta`` times the gap between confidence and random anchors. A fifth
+    of the rows is held out to choose the epoch and the anchor, and if no epoch helps there, or
+    there are under 20 rows, the result is temperature scaling.
+
+    Use it with thousands of rows, when the right temperature varies between rows or classes. It can
+    change the predicted class. For a head's parameters or a model's features, see
+    :class:`ICALDHeadAdapter`. From Sheng and Henao, "From Individual Calibration to Reliable
+    Classifiers: ALD Parameterization with mPAIC Guarantees". The network's design is fastcal's.
+
+    Args:
+        from_logits: Whether scores are logits rather than probabilities.
+        beta: The weight of the anchor penalty.
+        anchors: How many anchors to draw for each batch.
+        anchor: ``"best"`` predicts at the one of 1, 0.95, ..., 0 with the least held-out NLL.
+            ``"mean"`` averages over all anchors. That gets worse as the penalty takes hold, so
+            unless ``beta`` is 0 it is likely that no epoch helps.
+        hidden_features: The width of the hidden layer.
+        learning_rate: Of Adam.
+        max_epochs: Training stops sooner, after 8 epochs without a gain.
+        random_state: For the held-out rows, the first weights, the batches and the anchors.
+
+    Attributes:
+        anchor_: Where it predicts: a number, or ``"mean"``.
+        n_epochs_: How long the network that was kept had trained; 0 if training did not help.
+
+    Example:
+        >>> adapter = fastcal.calibrators.ICALDAdapter(random_state=0)
+        >>> adapter.fit([0.99] * 4, [1, 1, 1, 0]).predict_proba([0.99]).round(2)
+        array([[0.25, 0.75]])
+    """
+
+    def __init__(
+        self,
+        *,
+        from_logits: bool = False,
+        beta: float = 0.1,
+        anchors: int = 5,
+        anchor: str = "best",
+        hidden_features: int = 32,
+        learning_rate: float = 0.01,
+        max_epochs: int = 200,
+        random_state: Seed = None,
+    ) -> None:
+        self.from_logits = from_logits
+        self.beta = beta
+        self.anchors = anchors
+        self.anchor = anchor
+        self.hidden_features = hidden_features
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.random_state = random_state
+
+    def _fit(self, examples: Examples) -> None:
+        examples = examples.in_fixed_order()
+        self._floor_ = examples.floor()
+        logs = examples.scores().log_probs(self._floor_)
+        self._train(examples, "softmax", None, logs, None, examples.masked())
+
+    def _map(self) -> Map:
+        return self._adapter_map(Map(_read, floor=self._floor_, masks=self._masks_))

@@ -1,0 +1,102 @@
+"""The ICALD adapter over a frozen head's parameters, with or without the model's features."""
+
+import functools
+
+from torch import Tensor
+
+from fastcal._core import Seed, check_choice, check_integer
+from fastcal.calibrators.base import Examples, FeatureCalibrator, Map
+from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
+from fastcal.ops import HEAD_PARAMS, head_log_probs, head_widths, threshold
+
+
+def _read(given: Tensor, family: str, columns: int) -> tuple[Tensor, Tensor | None, None]:
+    raw, features = given.split([given.shape[1] - columns, columns], 1)
+    if family == "gumbel":  # a factor on its one scale is a factor on all its logits
+        raw = head_log_probs(family, raw, None)
+    return raw, features if columns else None, None
+
+
+class ICALDHeadAdapter(FeatureCalibrator, AnchoredAdapter, name="icald_head"):
+    """:class:`ICALDAdapter` over a frozen head: its factors multiply the head's parameters.
+
+    ``fit`` and ``predict_proba`` take ``head.raw(features)`` of a
+    :class:`fastcal.nn.DistributionHead`: the parameters side by side, with positive ones as
+    logarithms. For the ALD that is [N, 3C]: every theta, every log sigma, every log kappa. With
+    ``family="softmax"`` it is any model's logits. All must be finite, so no class can be masked.
+
+    To let the network read features, append them and give their number:
+    ``torch.cat([head.raw(features), features], -1)`` with ``feature_columns=D``. It then reads
+    those and the model's largest probabilities, in place of the parameters. That can repair what
+    the outputs do not show, such as one group of rows being overconfident.
+
+    Args:
+        family: That of the head.
+        t0: That of the head.
+        feature_columns: How many of the last columns are features.
+        beta, anchors, anchor, hidden_features, learning_rate, max_epochs, random_state: As for
+            :class:`ICALDAdapter`.
+
+    Attributes:
+        anchor_: Where it predicts: a number, or ``"mean"``.
+        n_epochs_: How long the network that was kept had trained. If it is 0, training did not
+            help, and each parameter has one factor for all rows and classes.
+
+    Example:
+        >>> head, features = fastcal.nn.DistributionHead(16, 3), torch.randn(40, 16)
+        >>> adapter = fastcal.calibrators.ICALDHeadAdapter(family=head.family, t0=head.t0)
+        >>> raw = head.raw(features)
+        >>> adapter.fit(raw, torch.arange(40) % 3).predict_proba(raw).shape
+        torch.Size([40, 3])
+    """
+
+    _input_name = "outputs"
+
+    def __init__(
+        self,
+        *,
+        family: str = "ald",
+        t0: float | None = None,
+        feature_columns: int = 0,
+        beta: float = 0.1,
+        anchors: int = 5,
+        anchor: str = "best",
+        hidden_features: int = 32,
+        learning_rate: float = 0.01,
+        max_epochs: int = 200,
+        random_state: Seed = None,
+    ) -> None:
+        self.family = family
+        self.t0 = t0
+        self.feature_columns = feature_columns
+        self.beta = beta
+        self.anchors = anchors
+        self.anchor = anchor
+        self.hidden_features = hidden_features
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.random_state = random_state
+
+    def _class_count(self, width: int) -> int:
+        check_choice("family", self.family, HEAD_PARAMS)
+        threshold(self.family, self.t0)
+        columns = check_integer("feature_columns", self.feature_columns, 0)
+        names, outputs = HEAD_PARAMS[self.family], width - columns
+        classes = outputs - 1 if self.family == "gumbel" else outputs // len(names)
+        if classes < 2 or sum(head_widths(self.family, classes)) != outputs:
+            raise ValueError(
+                f"outputs must hold {', '.join(names)} for at least 2 classes, as head.raw gives "
+                f"them, and then feature_columns={columns} features; got {width} columns"
+            )
+        return classes
+
+    def _fit(self, examples: Examples) -> None:
+        examples = examples.in_fixed_order(examples.given)
+        self._layout_ = self.family, int(self.feature_columns)
+        family = "softmax" if self.family == "gumbel" else self.family
+        t0 = None if self.t0 is None else float(self.t0)
+        self._train(examples, family, t0, *_read(examples.given.double(), *self._layout_))
+
+    def _map(self) -> Map:
+        family, columns = self._layout_
+        return self._adapter_map(functools.partial(_read, family=family, columns=columns))

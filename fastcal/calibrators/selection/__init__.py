@@ -1,0 +1,7 @@
+"""Choosing a calibrator: by name, by cross-validation, and around a scikit-learn classifier."""
+
+from fastcal.calibrators.selection._auto import Auto
+from fastcal.calibrators.selection._calibrate import calibrate, make, names
+from fastcal.calibrators.selection._candidates import named, suited
+from fastcal.calibrators.selection._stacking import Forecasts
+from fastcal.calibrators.selection._wrapper import CalibratedClassifier

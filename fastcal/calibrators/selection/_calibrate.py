@@ -1,0 +1,59 @@
+"""Calibrators by name."""
+
+from fastcal._core import IGNORE_INDEX, Data, Seed, check_choice
+from fastcal.calibrators.base import ESTIMATORS, Calibrator
+
+
+def names() -> list[str]:
+    """Every method that :func:`fastcal.calibrate` accepts."""
+    return sorted(
+        name
+        for name, kind in ESTIMATORS.items()
+        if issubclass(kind, Calibrator) and kind._takes_scores
+    )
+
+
+def make(method: str | Calibrator, from_logits: bool, random_state: Seed) -> Calibrator:
+    """An unfitted calibrator. An instance lends its options, and any seed that it has."""
+    if isinstance(method, Calibrator) and method._takes_scores:
+        calibrator = method._blank()
+    else:
+        check_choice("method", method, names())
+        calibrator = ESTIMATORS[str(method)]()
+    calibrator.from_logits = from_logits or calibrator.from_logits
+    if getattr(calibrator, "random_state", 0) is None:
+        calibrator.random_state = random_state
+    return calibrator
+
+
+def calibrate(
+    scores: Data,
+    labels: Data,
+    method: str | Calibrator = "auto",
+    *,
+    from_logits: bool = False,
+    sample_weight: Data | None = None,
+    classes: Data | None = None,
+    ignore_index: int = IGNORE_INDEX,
+    random_state: Seed = 0,
+) -> Calibrator:
+    """Fits a calibrator on a model's scores for rows that it was not trained on.
+
+    Args:
+        scores: [N, C] probabilities, or logits with ``from_logits``; or [N] for class 1.
+        labels: [N] class indices, or names among ``classes``.
+        method: One of :func:`fastcal.calibrators.names`; or a calibrator, which lends its options.
+        from_logits: Whether scores are logits, here and when predicting.
+        sample_weight: How many rows each stands for.
+        classes: The name of each column.
+        ignore_index: Rows with this label are left out.
+        random_state: For the methods that draw.
+
+    Example:
+        >>> calibrator = fastcal.calibrate([0.99] * 4, [1, 1, 1, 0], "temperature")
+        >>> calibrator.predict_proba([0.99]).round(2)
+        array([[0.25, 0.75]])
+    """
+    return make(method, from_logits, random_state).fit(
+        scores, labels, sample_weight=sample_weight, classes=classes, ignore_index=ignore_index
+    )

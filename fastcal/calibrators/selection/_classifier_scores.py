@@ -1,0 +1,119 @@
+"""Scores from a scikit-learn classifier, with one column for each class, fold by fold."""
+
+import inspect
+import math
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn import get_config, model_selection
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, get_tags
+
+from fastcal._core import Array, Seed, check_integer, generator
+
+
+def make_splits(cv: Any, X: Any, y: Array, groups: Any, random_state: Seed) -> list[Any]:
+    if cv is not None and not isinstance(cv, numbers.Number):
+        return list(model_selection.check_cv(cv, y, classifier=True).split(X, y, groups))
+    units = len(y) if groups is None else len(np.unique(groups))
+    folds = min(check_integer("cv", 5 if cv is None else cv, 2), max(units, 2))
+    can_stratify = np.unique(y, return_counts=True)[1].max() >= folds
+    if groups is None:
+        kind = model_selection.StratifiedKFold if can_stratify else model_selection.KFold
+    else:
+        kind = model_selection.StratifiedGroupKFold if can_stratify else model_selection.GroupKFold
+    splitter = kind(folds, shuffle=True, random_state=int(generator(random_state).integers(2**31)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        return list(splitter.split(X, y, groups))
+
+
+def weight_name(estimator: Any) -> str | None:
+    """What ``estimator.fit`` calls the weights, if it takes any."""
+    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        step, last = estimator.steps[-1]
+        name = weight_name(last)
+        return name and f"{step}__{name}"
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    takes_them = any(p.name == "sample_weight" for p in parameters)
+    if not takes_them and any(p.kind is p.VAR_KEYWORD for p in parameters):
+        if get_config()["enable_metadata_routing"]:
+            return "sample_weight"
+        if hasattr(estimator, "refit"):  # a search hands them to what it searches over
+            return weight_name(estimator.estimator)
+    return "sample_weight" if takes_them else None
+
+
+def _is_one_vs_one(model: Any) -> bool:
+    """With three classes the shape does not tell, as there are also three pairs."""
+    if isinstance(model, FrozenEstimator):
+        return _is_one_vs_one(model.estimator)
+    if isinstance(model, Pipeline):
+        return _is_one_vs_one(model.steps[-1][1])
+    if hasattr(model, "best_estimator_"):
+        return _is_one_vs_one(model.best_estimator_)
+    return getattr(model, "decision_function_shape", None) == "ovo"
+
+
+def _in_columns(scores: Array, known: Array, classes: Array, from_logits: bool) -> Array:
+    """A column for each of ``classes``. One that is not ``known`` has probability 0."""
+    places = {name: place for place, name in enumerate(classes.tolist())}
+    full = np.full((len(scores), len(classes)), -np.inf if from_logits else 0.0)
+    full[:, [places[name] for name in known.tolist()]] = scores
+    return full
+
+
+def model_scores(model: Any, X: Any, classes: Array, from_logits: bool) -> Array:
+    method = "decision_function" if from_logits else "predict_proba"
+    scores, known = np.asarray(getattr(model, method)(X), np.float64), np.asarray(model.classes_)
+    if from_logits and len(known) == 2 and scores.shape[1:] in ((), (1,)):
+        scores = np.column_stack([np.zeros(len(scores)), scores])
+    is_by_pair = from_logits and len(known) > 2 and _is_one_vs_one(model)
+    if is_by_pair or scores.shape[1:] != known.shape:
+        raise ValueError(
+            f"estimator.{method} must give one score for each of its {len(known)} classes, got "
+            + ("one for each pair" if is_by_pair else f"shape {scores.shape}")
+            + ". One-vs-one scores cannot be calibrated: set decision_function_shape='ovr'."
+        )
+    return _in_columns(scores, known, classes, from_logits)
+
+
+def unmasked(logits: Array) -> Array:
+    """A class that a fold never saw is less likely than any other, but it is not ruled out."""
+    is_unseen = logits == -np.inf
+    logits = logits - logits.max(1, keepdims=True)
+    return np.where(is_unseen, logits[~is_unseen].min() - math.log(2), logits)
+
+
+def fold_scores(
+    estimator: Any,
+    X: Any,
+    y: Array,
+    split: tuple[Array, Array],
+    fit_params: dict[str, Any],
+    classes: Array,
+    from_logits: bool,
+) -> Array:
+    train, test = split
+    seen = np.unique(y[train])
+    if len(seen) == 1:  # most classifiers refuse this
+        return _in_columns(np.ones((len(y[test]), 1)), seen, classes, from_logits)
+    fitted_on, held_out = _safe_indexing(X, train), _safe_indexing(X, test)
+    if get_tags(estimator).input_tags.pairwise:
+        fitted_on, held_out = (_safe_indexing(x, train, axis=1) for x in (fitted_on, held_out))
+    options = {
+        name: _safe_indexing(value, train) if _is_by_row(value, len(y)) else value
+        for name, value in fit_params.items()
+    }
+    model = clone(estimator)
+    model.fit(fitted_on, y[train], **options)
+    return model_scores(model, held_out, classes, from_logits)
+
+
+def _is_by_row(value: Any, rows: int) -> bool:
+    shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+    return tuple(shape[:1]) == (rows,)

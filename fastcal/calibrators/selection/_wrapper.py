@@ -1,0 +1,171 @@
+"""Any scikit-learn classifier, calibrated on its out-of-fold scores."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import assert_all_finite, column_or_1d, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+from typing_extensions import Self
+
+from fastcal._core import Array, LateProgress, Seed, read_weights
+from fastcal.calibrators.base import Calibrator
+from fastcal.calibrators.selection._calibrate import make
+from fastcal.calibrators.selection._classifier_scores import (
+    fold_scores,
+    make_splits,
+    model_scores,
+    unmasked,
+    weight_name,
+)
+
+
+class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Wraps a scikit-learn classifier, and calibrates it without setting rows aside.
+
+    The calibrator is fitted on out-of-fold scores, and the classifier once more on all rows. The
+    scores are those of ``predict_proba``, or else of ``decision_function``, read as logits. A
+    class that a fold was not trained on has probability 0 there, which the calibrator may raise.
+
+    To calibrate a model that is already fitted, wrap it in scikit-learn's ``FrozenEstimator`` and
+    fit on rows that it has not seen. To store the whole, use pickle; ``calibrator_.save`` writes
+    the calibrator alone.
+
+    Args:
+        estimator: The classifier or pipeline. It is cloned.
+        method: One of :func:`fastcal.calibrators.names`, or a calibrator, which lends its options.
+        cv: A number of shuffled and stratified folds, which keep any ``groups`` whole; or a
+            splitter, or pairs of row indices. A row counts as often as it is held out.
+        n_jobs: How many folds to fit at once.
+        random_state: For the folds, and for a calibrator that has no seed of its own.
+
+    Attributes:
+        estimator_: The classifier, fitted on all rows.
+        calibrator_: The fitted calibrator.
+        classes_: The label of each column of ``predict_proba``.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.svm import LinearSVC
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = fastcal.calibrators.CalibratedClassifier(LinearSVC(), method="isotonic")
+        >>> model.fit(X, y).predict_proba(X[:1]).round(1)
+        array([[1., 0., 0.]])
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        method: str | Calibrator = "auto",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags, tags.non_deterministic = inner.input_tags, inner.non_deterministic
+        if inner.classifier_tags is not None:
+            tags.classifier_tags.multi_class = inner.classifier_tags.multi_class
+            tags.classifier_tags.poor_score = inner.classifier_tags.poor_score
+        return tags
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        return self.estimator_.feature_names_in_
+
+    def _out_of_fold(self, X: Any, y: Array, groups: Any, *options: Any) -> tuple[Array, Array]:
+        """The rows that were held out, and their scores."""
+        splits = make_splits(self.cv, X, y, groups, self.random_state)
+        splits = [(train, test) for train, test in splits if len(test)]
+        if not splits:
+            raise ValueError("cv must hold out some rows, got none. Is it a used-up iterator?")
+        jobs = (delayed(fold_scores)(self.estimator, X, y, split, *options) for split in splits)
+        scores = []
+        with LateProgress("Folds") as progress:
+            for part in Parallel(self.n_jobs, return_as="generator")(jobs):
+                scores.append(part)
+                progress(len(scores) / len(splits))
+        rows = np.arange(len(y))
+        return np.concatenate([rows[test] for _, test in splits]), np.concatenate(scores)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **fit_params: Any
+    ) -> Self:
+        """Fits the classifier and its calibrator.
+
+        Args:
+            X: Whatever the classifier takes.
+            y: [N] labels of any type.
+            sample_weight: For the calibrator and the classifier; in a pipeline, its last step.
+            groups: For the splitter.
+            fit_params: For the classifier's ``fit``. Those with an entry for each row are split.
+        """
+        if y is None:
+            raise ValueError(
+                "CalibratedClassifier requires y to be passed, but the target y is None"
+            )
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        weights = read_weights(
+            None if sample_weight is None else np.asarray(sample_weight), y.shape
+        )
+        rows, groups, _ = indexable(X, groups, y)
+        calibrator = make(self.method, False, self.random_state)
+        if weights is not None and not calibrator._takes_weights:
+            raise TypeError(f"{type(calibrator).__name__} cannot take sample_weight")
+
+        model, is_frozen = clone(self.estimator), isinstance(self.estimator, FrozenEstimator)
+        if weights is not None and not is_frozen:
+            if name := weight_name(model):
+                fit_params = {name: weights} | fit_params
+            else:
+                message = "estimator.fit takes no sample_weight, so only the calibrator uses it"
+                warnings.warn(message, stacklevel=2)
+        model.fit(X, y, **fit_params)  # first, since only a fitted search knows its methods
+        from_logits = not hasattr(model, "predict_proba")
+        if from_logits and not hasattr(model, "decision_function"):
+            raise TypeError(
+                "estimator must be a classifier with predict_proba or decision_function, "
+                f"got {type(model).__name__}"
+            )
+        classes = np.asarray(model.classes_) if is_frozen else np.unique(y)
+        if len(classes) < 2:
+            raise ValueError("y must have at least two classes, got only one class")
+
+        if is_frozen:
+            held_out, scores = np.arange(len(y)), model_scores(model, X, classes, from_logits)
+        else:
+            held_out, scores = self._out_of_fold(rows, y, groups, fit_params, classes, from_logits)
+            scores = unmasked(scores) if from_logits else scores
+        weights = None if weights is None else weights[held_out]
+        calibrator.from_logits = from_logits
+        calibrator.fit(scores, y[held_out], sample_weight=weights, classes=classes)
+        self.estimator_, self.calibrator_, self.classes_ = model, calibrator, classes
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities [N, C]."""
+        check_is_fitted(self)
+        scores = model_scores(self.estimator_, X, self.classes_, self.calibrator_._from_logits_)
+        return self.calibrator_.predict_proba(scores)
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest of ``classes_`` after calibration."""
+        winners = self.predict_proba(X).argmax(1)
+        return self.classes_[winners]
