@@ -69,7 +69,7 @@ def test_bad_files(tmp_path):
         ("is damaged", good[:-3]),
         ("is damaged", good[:-1] + b"x"),
         ("is damaged", good.replace(b"weight", b"height")),
-        ("newer fastcal", good.replace(b'format":"1"', b'format":"9"')),
+        ("newer fastcal", good.replace(b'format":"2"', b'format":"9"')),
     ]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=message):

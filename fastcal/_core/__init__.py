@@ -31,6 +31,7 @@ from fastcal._core._checks import (
     check_tensor,
     computable,
 )
+from fastcal._core._migrations import register_pickled_modules
 from fastcal._core._progress import LateProgress, progress_bar
 from fastcal._core._storage import load_content, save_content
 from fastcal._core._text import counted, shortened, visible

@@ -74,6 +74,34 @@ def check_class_axis(name: str, value: Tensor) -> None:
         raise ValueError(f"{name} must have a last axis of classes, got shape {tuple(value.shape)}")
 
 
+def class_axis(
+    name: str, shape: Sequence[int], labels_shape: Sequence[int] | None, class_dim: int | None
+) -> int:
+    """The axis of the classes, counted from 0, in scores of at least one axis.
+
+    Without ``class_dim`` it is the last, unless the labels' shape, if given, casts doubt on that.
+    """
+    axes = len(shape)
+    if class_dim is not None:
+        if not -axes <= check_integer("class_dim", class_dim) < axes and axes > 1:
+            raise ValueError(
+                f"class_dim must be from {-axes} to {axes - 1} for {name} of shape "
+                f"{tuple(shape)}, got {class_dim}"
+            )
+        return int(class_dim) % axes
+    if axes > 2 and labels_shape is not None:
+        given, first = tuple(labels_shape), (shape[0], *shape[2:])
+        fits_last = given in (tuple(shape[:-1]), (*shape[:-1], 1))
+        if given in (first, (shape[0], 1, *shape[2:])) and (axes > 3 or not fits_last):
+            found = f"{name} of shape {tuple(shape)} and labels of shape {given}"
+            raise ValueError(
+                f"{found} fit classes on axis 1 and on the last: pass class_dim=1 or class_dim=-1"
+                if fits_last
+                else f"{found} have their classes on axis 1: pass class_dim=1"
+            )
+    return axes - 1
+
+
 def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
     if value.device != other.device:
         raise ValueError(

@@ -13,8 +13,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from fastcal._core._atomic import replace_file
+from fastcal._core._migrations import from_format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAPPINGS = {"counter": collections.Counter, "dict": dict}
 
 
@@ -79,7 +80,7 @@ def save_content(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 
 
 def load_content(path: str | os.PathLike[str], *kinds: str) -> tuple[str, Any]:
-    """The file's kind, which must be one of ``kinds``, and its content."""
+    """The file's kind, which must be one of ``kinds``, and its content in today's format."""
     with open(path, "rb") as raw:
         has_header = raw.read(9)[8:] == b"{"
     try:
@@ -104,4 +105,5 @@ def load_content(path: str | os.PathLike[str], *kinds: str) -> tuple[str, Any]:
         raise ValueError(f"{path} is damaged: its checksum does not match")
     if kind not in kinds:
         raise ValueError(f"{path} holds a {kind}, expected a {' or '.join(kinds)}")
-    return kind, _decode(json.loads(tree), tensors)
+    content = _decode(json.loads(tree), tensors)
+    return kind, from_format_1(kind, content) if int(version) == 1 else content

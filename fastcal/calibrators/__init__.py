@@ -1,5 +1,6 @@
 """Post-hoc calibrators: scikit-learn estimators from a model's scores to better probabilities."""
 
+from fastcal._core import register_pickled_modules
 from fastcal.calibrators.base import (
     CALIBRATOR_KIND,
     Calibrator,
@@ -65,3 +66,5 @@ __all__ = [
     "VennAbers",
     "names",
 ]
+
+register_pickled_modules()

@@ -1,5 +1,6 @@
 """The interface that every calibrator shares."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,6 +32,7 @@ def _class_array(names: list[Any] | None, count: int) -> Array:
     return np.fromiter(names, object)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Calibrator(ClassifierMixin, Estimator):
     """The base of all calibrators: scikit-learn classifiers whose input is a model's scores.
 
@@ -40,7 +42,16 @@ class Calibrator(ClassifierMixin, Estimator):
 
     # A method gives `_fit` and `_map`. One that reads something other than scores also replaces
     # `_examples`, `_inputs` and `_module`.
-    from_logits: bool
+    from_logits: bool = False
+    class_dim: int | None = None
+
+    _saved: ClassVar[tuple[str, ...]] = (
+        "classes_",
+        "_from_logits_",
+        "_class_dim_",
+        "_masks_",
+        "_source_",
+    )
     _takes_scores: ClassVar[bool] = True
     _takes_weights: ClassVar[bool] = True
     # scikit-learn would take any argument not called X or y for metadata.

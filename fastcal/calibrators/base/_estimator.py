@@ -14,19 +14,27 @@ ESTIMATORS: dict[str, type["Estimator"]] = {}
 
 
 class Estimator(BaseEstimator):
-    """All that ``fit`` learns goes in attributes that end in ``_``; those are what is saved.
+    """``fit`` keeps what it learns in attributes that end in ``_``, which ``_saved`` lists.
 
-    They may nest arrays, tensors, numbers, text and other such estimators in lists and dicts.
-    A subclass that is given a ``name`` can be saved, and that name is part of the file format.
+    They may nest arrays, tensors, numbers, text and other such estimators in lists and dicts. A
+    subclass that is given a ``name`` can be saved. That name is part of the file format, and so are
+    the names in ``_saved``, without their outer underscores.
     """
 
     _name: ClassVar[str]
+    _saved: ClassVar[tuple[str, ...]] = ("n_features_in_", "feature_names_in_")
 
     def __init_subclass__(cls, name: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if name is not None:
             cls._name = name
             ESTIMATORS[name] = cls
+
+    @classmethod
+    def _state_attributes(cls) -> dict[str, str]:
+        """The attribute behind each name in a file, over this class and its bases."""
+        lists = (vars(base).get("_saved", ()) for base in reversed(cls.__mro__))
+        return {attribute.strip("_"): attribute for saved in lists for attribute in saved}
 
     def _fitted(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name.endswith("_")}
@@ -50,8 +58,9 @@ def _pack(value: Any) -> Any:
     if isinstance(value, Estimator):
         if type(value) not in ESTIMATORS.values():
             raise TypeError(f"only fastcal's own classes can be saved, got {type(value).__name__}")
-        params, fitted = _pack(value.get_params(deep=False)), _pack(value._fitted())
-        return {"@": value._name, "params": params, "fitted": fitted}
+        attributes = value._state_attributes().items()
+        state = {name: getattr(value, key) for name, key in attributes if hasattr(value, key)}
+        return _pack({"@": value._name, "options": value.get_params(deep=False), "state": state})
     if isinstance(value, np.random.RandomState):
         return {"@": "RandomState", "state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator):
@@ -78,11 +87,10 @@ def unpack_estimator(value: Any) -> Any:
         return type(value)(map(unpack_estimator, value)) if type(value) in (list, tuple) else value
     if "@" not in value:
         return {key: unpack_estimator(item) for key, item in value.items()}
-    if "state" in value:
+    if "options" not in value:
         return _generator(value["@"], value["state"])
-    estimator = ESTIMATORS[value["@"]](**unpack_estimator(value["params"]))
-    for name, item in value["fitted"].items():
-        if not name.endswith("_") or name.startswith("__"):
-            raise AttributeError(f"{name} is not a fitted attribute")
-        estimator.__dict__[name] = unpack_estimator(item)
+    estimator = ESTIMATORS[value["@"]](**unpack_estimator(value["options"]))
+    attributes = estimator._state_attributes()
+    for name, item in value["state"].items():
+        setattr(estimator, attributes[name], unpack_estimator(item))
     return estimator

@@ -1,6 +1,7 @@
 """The base of calibrators whose input is rows of numbers other than scores."""
 
 import math
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -47,8 +48,12 @@ class FeatureCalibration(KeepsPrecision):
         return probs.masked_fill(~valid, math.nan).reshape(*inputs.shape[:-1], self.classes)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FeatureCalibrator(Calibrator):
     """Here ``_map`` reads a tensor [N, D] of finite numbers."""
+
+    from_logits: bool = field(default=False, init=False)
+    class_dim: int | None = field(default=None, init=False)
 
     _takes_scores = False
     _input_name: ClassVar[str] = "features"

@@ -10,10 +10,8 @@ class Identity(Calibrator, name="identity"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
     """
-
-    def __init__(self, *, from_logits: bool = False) -> None:
-        self.from_logits = from_logits
 
     def _fit(self, examples: Examples) -> None:
         pass

@@ -1,5 +1,7 @@
 """Histogram binning of each class against the rest."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from scipy.special import expit, logit
@@ -60,6 +62,7 @@ def _histogram(scores: Scores, cuts: Tensor, frequencies: Tensor, smoothing: flo
     return toward_uniform(join_classes(values, probs), smoothing)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HistogramBinning(Calibrator, name="histogram"):
     """Replaces each class's probability by how often that class was right in its bin.
 
@@ -80,6 +83,7 @@ class HistogramBinning(Calibrator, name="histogram"):
         smoothing: The share of the uniform distribution in the output. The default only keeps
             the NLL finite; about 1 / N gives a lower one.
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         edges_: [maps, bins + 1] probabilities from 0 to 1.
@@ -91,18 +95,11 @@ class HistogramBinning(Calibrator, name="histogram"):
         array([[0.5, 0.5]])
     """
 
-    def __init__(
-        self,
-        *,
-        bins: int = 15,
-        binning: str = "width",
-        smoothing: float = 1e-9,
-        from_logits: bool = False,
-    ) -> None:
-        self.bins = bins
-        self.binning = binning
-        self.smoothing = smoothing
-        self.from_logits = from_logits
+    bins: int = 15
+    binning: str = "width"
+    smoothing: float = 1e-09
+
+    _saved = ("edges_", "frequencies_", "_cuts_", "_smoothing_")
 
     def _fit(self, examples: Examples) -> None:
         bins, most = check_integer("bins", self.bins, 1), _MAX_CELLS // count_tables(examples)

@@ -1,5 +1,7 @@
 """Isotonic regression of each class against the rest."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from scipy.special import expit
@@ -67,6 +69,7 @@ def _isotonic(
     return toward_uniform(probs, smoothing)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Isotonic(Calibrator, name="isotonic"):
     """Maps each class's probability through the rising function that fits its labels best.
 
@@ -89,6 +92,7 @@ class Isotonic(Calibrator, name="isotonic"):
         smoothing: The share of the uniform distribution in the output. The default only keeps
             the NLL finite; about 1 / N gives a lower one.
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         knots_: [maps, K] log-odds at which a map bends. Short rows repeat their last entry.
@@ -100,18 +104,11 @@ class Isotonic(Calibrator, name="isotonic"):
         array([0.25, 1.  ])
     """
 
-    def __init__(
-        self,
-        *,
-        strict: bool = False,
-        pooled: bool = False,
-        smoothing: float = 1e-9,
-        from_logits: bool = False,
-    ) -> None:
-        self.strict = strict
-        self.pooled = pooled
-        self.smoothing = smoothing
-        self.from_logits = from_logits
+    strict: bool = False
+    pooled: bool = False
+    smoothing: float = 1e-09
+
+    _saved = ("knots_", "values_", "_strict_", "_pooled_", "_smoothing_")
 
     def _fit(self, examples: Examples) -> None:
         check_flag("strict", self.strict)

@@ -1,6 +1,7 @@
 """Iterative recursive partitioning (IRP) of the simplex."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -59,6 +60,7 @@ def _step(scores: Scores, cuts: Tensor, values: Tensor) -> Tensor:
     return values[torch.searchsorted(cuts, log_odds(scores.probs())[:, 1].contiguous())]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class IterativePartitioning(Calibrator, name="irp"):
     """Cuts the simplex into regions, and predicts the mean label of each (IRP).
 
@@ -80,6 +82,7 @@ class IterativePartitioning(Calibrator, name="irp"):
         smoothing: The share of the uniform distribution in the output. The authors add 0.05 to
             each class, which is a share of C / (C + 20).
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
         random_state: For the candidates that are drawn.
 
     Attributes:
@@ -92,18 +95,11 @@ class IterativePartitioning(Calibrator, name="irp"):
         array([[0.5, 0.5, 0. ]])
     """
 
-    def __init__(
-        self,
-        *,
-        n_candidates: int | None = None,
-        smoothing: float = 0.01,
-        from_logits: bool = False,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_candidates = n_candidates
-        self.smoothing = smoothing
-        self.from_logits = from_logits
-        self.random_state = random_state
+    n_candidates: int | None = None
+    smoothing: float = 0.01
+    random_state: Seed = None
+
+    _saved = ("n_regions_", "_values_", "_cuts_", "_thresholds_", "_children_", "_depth_")
 
     def _fit(self, examples: Examples) -> None:
         smoothing = check_number("smoothing", self.smoothing, 0, 1)

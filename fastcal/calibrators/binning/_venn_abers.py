@@ -83,6 +83,7 @@ class VennAbers(Calibrator, name="venn_abers"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         thresholds_: [maps, K] log-odds at which a bound steps up. Short rows repeat their last.
@@ -95,8 +96,7 @@ class VennAbers(Calibrator, name="venn_abers"):
         [array([0.33]), array([0.67])]
     """
 
-    def __init__(self, *, from_logits: bool = False) -> None:
-        self.from_logits = from_logits
+    _saved = ("thresholds_", "lower_", "upper_")
 
     def _fit(self, examples: Examples) -> None:
         tables = zip(*map(_table, ties_by_table(examples)), strict=True)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ def _on_simplex(values: Array) -> Array:
     return np.hstack([1 - values, values]) if values.shape[1] == 1 else values
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BrenierIsotonic(Calibrator, name="brenier"):
     """Isotonic regression for any number of classes, by optimal transport.
 
@@ -87,6 +89,7 @@ class BrenierIsotonic(Calibrator, name="brenier"):
         raw_scores: Fit on the scores as they are, which may be any finite numbers, such as an
             SVM's margins. ``from_logits`` is then not read.
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
         random_state: For the starts.
 
     Attributes:
@@ -102,18 +105,13 @@ class BrenierIsotonic(Calibrator, name="brenier"):
         array([[1., 0., 0.]])
     """
 
-    def __init__(
-        self,
-        *,
-        n_cells: brenier.Cells = "auto",
-        n_init: int | str = "auto",
-        smoothing: float | str = "auto",
-        raw_scores: bool = False,
-        from_logits: bool = False,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_cells, self.n_init, self.smoothing = n_cells, n_init, smoothing
-        self.raw_scores, self.from_logits, self.random_state = raw_scores, from_logits, random_state
+    n_cells: brenier.Cells = "auto"
+    n_init: int | str = "auto"
+    smoothing: float | str = "auto"
+    raw_scores: bool = False
+    random_state: Seed = None
+
+    _saved = ("support_", "objective_", "cv_errors_", "smoothing_", "_view_", "_cells_")
 
     def _examples(
         self, scores: Data, labels: Data, **options: Any

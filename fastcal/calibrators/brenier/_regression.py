@@ -1,6 +1,7 @@
 """Brenier isotonic regression of real vectors on real vectors."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def _read_rows(name: str, value: Data) -> tuple[Array, bool]:
     return rows, array.ndim == 1
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BrenierIsotonicRegression(RegressorMixin, Estimator, name="brenier_regression"):
     """Least squares among the cyclically monotone maps that are constant on cells of equal mass.
 
@@ -59,14 +61,11 @@ class BrenierIsotonicRegression(RegressorMixin, Estimator, name="brenier_regress
         array([1. , 2.5, 5. ])
     """
 
-    def __init__(
-        self,
-        *,
-        n_cells: brenier.Cells = "auto",
-        n_init: int | str = "auto",
-        random_state: Seed = None,
-    ) -> None:
-        self.n_cells, self.n_init, self.random_state = n_cells, n_init, random_state
+    n_cells: brenier.Cells = "auto"
+    n_init: int | str = "auto"
+    random_state: Seed = None
+
+    _saved = ("support_", "objective_", "cv_errors_", "_is_flat_", "_frame_", "_cells_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -77,8 +77,7 @@ def _regress(features: Tensor, outcomes: Tensor, weights: Tensor, curve: _Curve)
 class _LogisticScaling(Calibrator):
     _curve: ClassVar[_Curve]
 
-    def __init__(self, *, from_logits: bool = False) -> None:
-        self.from_logits = from_logits
+    _saved = ("weight_", "bias_", "_floor_", "_clip_")
 
     def _fit(self, examples: Examples) -> None:
         self._floor_, masked = examples.floor(), examples.masked()
@@ -112,6 +111,7 @@ class PlattScaling(_LogisticScaling, name="platt"):
 
     Args:
         from_logits: Whether scores are logits, or margins, rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         weight_: a, as [1, 1] for two classes and otherwise [C, 1].
@@ -129,6 +129,7 @@ class QuadraticScaling(_LogisticScaling, name="quadratic"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         weight_: The slopes on x and x², as [1, 2] for two classes and otherwise [C, 2].
@@ -146,6 +147,7 @@ class BetaCalibration(_LogisticScaling, name="beta"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         weight_: a and b, as [1, 2] for two classes and otherwise [C, 2].

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import ClassVar
 
 from sklearn.exceptions import ConvergenceWarning
@@ -107,8 +108,7 @@ class _Scaling(Calibrator):
 
 
 class _PlainScaling(_Scaling):
-    def __init__(self, *, from_logits: bool = False) -> None:
-        self.from_logits = from_logits
+    _saved = ("weight_", "bias_", "_floor_", "_clip_")
 
     def _penalties(self) -> dict[str, float]:
         return {}
@@ -135,6 +135,7 @@ class VectorScaling(_PlainScaling, name="vector"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         weight_: v, [C].
@@ -152,6 +153,7 @@ class MatrixScaling(_PlainScaling, name="matrix"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         weight_: W, [C, C].
@@ -161,6 +163,7 @@ class MatrixScaling(_PlainScaling, name="matrix"):
     _is_matrix = True
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DirichletCalibration(_PlainScaling, name="dirichlet"):
     """Matrix scaling with the off-diagonal and intercept (ODIR) penalty. At most 1,000 classes.
 
@@ -172,6 +175,7 @@ class DirichletCalibration(_PlainScaling, name="dirichlet"):
             added to the mean NLL.
         bias_penalty: The same for b.
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         weight_: W, [C, C].
@@ -180,16 +184,8 @@ class DirichletCalibration(_PlainScaling, name="dirichlet"):
 
     _is_matrix = True
 
-    def __init__(
-        self,
-        *,
-        off_diagonal_penalty: float = 1e-3,
-        bias_penalty: float = 1e-3,
-        from_logits: bool = False,
-    ) -> None:
-        self.off_diagonal_penalty = off_diagonal_penalty
-        self.bias_penalty = bias_penalty
-        self.from_logits = from_logits
+    off_diagonal_penalty: float = 0.001
+    bias_penalty: float = 0.001
 
     def _penalties(self) -> dict[str, float]:
         return {
@@ -198,13 +194,12 @@ class DirichletCalibration(_PlainScaling, name="dirichlet"):
         }
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _StructuredScaling(_Scaling):
-    def __init__(
-        self, *, diagonal_penalty: float = 1.0, bias_penalty: float = 1.0, from_logits: bool = False
-    ) -> None:
-        self.diagonal_penalty = diagonal_penalty
-        self.bias_penalty = bias_penalty
-        self.from_logits = from_logits
+    diagonal_penalty: float = 1.0
+    bias_penalty: float = 1.0
+
+    _saved = ("temperature_", "weight_", "bias_", "_softening_")
 
     def _penalties(self, classes: int) -> dict[str, float]:
         return {
@@ -237,6 +232,7 @@ class StructuredVectorScaling(_StructuredScaling, name="structured_vector"):
         diagonal_penalty: Times C/N and the sum of (v - 1)², this is added to the mean NLL.
         bias_penalty: The same for b².
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         temperature_: That of q.
@@ -247,6 +243,7 @@ class StructuredVectorScaling(_StructuredScaling, name="structured_vector"):
     _is_matrix = False
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class StructuredMatrixScaling(_StructuredScaling, name="structured_matrix"):
     """:class:`StructuredVectorScaling` with a whole matrix. At most 1,000 classes.
 
@@ -256,6 +253,7 @@ class StructuredMatrixScaling(_StructuredScaling, name="structured_matrix"):
         diagonal_penalty: The same with C/N, for the diagonal's departures from 1.
         bias_penalty: The same with C/N, for b.
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         temperature_: That of q.
@@ -265,18 +263,7 @@ class StructuredMatrixScaling(_StructuredScaling, name="structured_matrix"):
 
     _is_matrix = True
 
-    def __init__(
-        self,
-        *,
-        off_diagonal_penalty: float = 1.0,
-        diagonal_penalty: float = 1.0,
-        bias_penalty: float = 1.0,
-        from_logits: bool = False,
-    ) -> None:
-        super().__init__(
-            diagonal_penalty=diagonal_penalty, bias_penalty=bias_penalty, from_logits=from_logits
-        )
-        self.off_diagonal_penalty = off_diagonal_penalty
+    off_diagonal_penalty: float = 1.0
 
     def _penalties(self, classes: int) -> dict[str, float]:
         strength = check_number("off_diagonal_penalty", self.off_diagonal_penalty, 0)

@@ -93,6 +93,7 @@ class TemperatureScaling(Calibrator, name="temperature"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
 
     Attributes:
         temperature_: T. Above 1, the model was overconfident.
@@ -103,8 +104,7 @@ class TemperatureScaling(Calibrator, name="temperature"):
         2.0
     """
 
-    def __init__(self, *, from_logits: bool = False) -> None:
-        self.from_logits = from_logits
+    _saved = ("temperature_", "_floor_")
 
     def _fit(self, examples: Examples) -> None:
         self.temperature_, self._floor_, trouble = fit_temperature(examples)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,13 +11,7 @@ from torch import Tensor
 
 from fastcal._core import Array, LateProgress, check_choice
 from fastcal.calibrators.base import Examples, Map
-from fastcal.calibrators.networks._last_layer import (
-    BINS,
-    CRITERIA,
-    LastLayerCalibrator,
-    Layer,
-    row_terms,
-)
+from fastcal.calibrators.networks._last_layer import BINS, CRITERIA, LastLayerCalibrator, row_terms
 
 _STEPS = 2000
 _KEPT_ACCURACY = 0.99
@@ -77,6 +72,7 @@ def _sweep(
     return totals
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FeatureClipping(LastLayerCalibrator, name="feature_clipping"):
     """Clips every feature to [-c, c] before the network's last layer.
 
@@ -102,10 +98,10 @@ class FeatureClipping(LastLayerCalibrator, name="feature_clipping"):
         (1.1, array([[0.25, 0.75]]))
     """
 
-    def __init__(self, layer: Layer, *, criterion: str = "nll", grid: str = "fixed") -> None:
-        self.layer = layer
-        self.criterion = criterion
-        self.grid = grid
+    criterion: str = "nll"
+    grid: str = "fixed"
+
+    _saved = ("threshold_", "_weight_", "_bias_")
 
     def _fit(self, examples: Examples) -> None:
         check_choice("criterion", self.criterion, CRITERIA)

@@ -4,7 +4,6 @@ import math
 
 from torch import Tensor
 
-from fastcal._core import Seed
 from fastcal.calibrators.base import Examples, Map, Scores
 from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
 
@@ -29,6 +28,7 @@ class ICALDAdapter(AnchoredAdapter, name="icald"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
         beta: The weight of the anchor penalty.
         anchors: How many anchors to draw for each batch.
         anchor: ``"best"`` predicts at the one of 1, 0.95, ..., 0 with the least held-out NLL.
@@ -49,26 +49,7 @@ class ICALDAdapter(AnchoredAdapter, name="icald"):
         array([[0.25, 0.75]])
     """
 
-    def __init__(
-        self,
-        *,
-        from_logits: bool = False,
-        beta: float = 0.1,
-        anchors: int = 5,
-        anchor: str = "best",
-        hidden_features: int = 32,
-        learning_rate: float = 0.01,
-        max_epochs: int = 200,
-        random_state: Seed = None,
-    ) -> None:
-        self.from_logits = from_logits
-        self.beta = beta
-        self.anchors = anchors
-        self.anchor = anchor
-        self.hidden_features = hidden_features
-        self.learning_rate = learning_rate
-        self.max_epochs = max_epochs
-        self.random_state = random_state
+    _saved = ("_floor_",)
 
     def _fit(self, examples: Examples) -> None:
         examples = examples.in_fixed_order()

@@ -3,7 +3,8 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -19,14 +20,17 @@ from fastcal.ops import head_gaps, head_nll
 _AMPLE_ROWS = 1000
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AnchoredAdapter(Calibrator):
-    beta: float
-    anchors: int
-    anchor: str
-    hidden_features: int
-    learning_rate: float
-    max_epochs: int
-    random_state: Seed
+    beta: float = 0.1
+    anchors: int = 5
+    anchor: str = "best"
+    hidden_features: int = 32
+    learning_rate: float = 0.01
+    max_epochs: int = 200
+    random_state: Seed = None
+
+    _saved: ClassVar[tuple[str, ...]] = ("anchor_", "n_epochs_", "_adapter_")
 
     def _train(
         self,

@@ -1,10 +1,11 @@
 """The ICALD adapter over a frozen head's parameters, with or without the model's features."""
 
 import functools
+from dataclasses import dataclass
 
 from torch import Tensor
 
-from fastcal._core import Seed, check_choice, check_integer
+from fastcal._core import check_choice, check_integer
 from fastcal.calibrators.base import Examples, FeatureCalibrator, Map
 from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
 from fastcal.ops import HEAD_PARAMS, head_log_probs, head_widths, threshold
@@ -17,6 +18,7 @@ def _read(given: Tensor, family: str, columns: int) -> tuple[Tensor, Tensor | No
     return raw, features if columns else None, None
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ICALDHeadAdapter(FeatureCalibrator, AnchoredAdapter, name="icald_head"):
     """:class:`ICALDAdapter` over a frozen head: its factors multiply the head's parameters.
 
@@ -52,30 +54,11 @@ class ICALDHeadAdapter(FeatureCalibrator, AnchoredAdapter, name="icald_head"):
 
     _input_name = "outputs"
 
-    def __init__(
-        self,
-        *,
-        family: str = "ald",
-        t0: float | None = None,
-        feature_columns: int = 0,
-        beta: float = 0.1,
-        anchors: int = 5,
-        anchor: str = "best",
-        hidden_features: int = 32,
-        learning_rate: float = 0.01,
-        max_epochs: int = 200,
-        random_state: Seed = None,
-    ) -> None:
-        self.family = family
-        self.t0 = t0
-        self.feature_columns = feature_columns
-        self.beta = beta
-        self.anchors = anchors
-        self.anchor = anchor
-        self.hidden_features = hidden_features
-        self.learning_rate = learning_rate
-        self.max_epochs = max_epochs
-        self.random_state = random_state
+    family: str = "ald"
+    t0: float | None = None
+    feature_columns: int = 0
+
+    _saved = ("_layout_",)
 
     def _class_count(self, width: int) -> int:
         check_choice("family", self.family, HEAD_PARAMS)

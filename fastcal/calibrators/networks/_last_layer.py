@@ -2,6 +2,7 @@
 
 import copy
 import os
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -37,8 +38,9 @@ def _read_layer(layer: object) -> tuple[Array, Array]:
     return weight, bias.astype(np.float64)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LastLayerCalibrator(FeatureCalibrator):
-    layer: Layer
+    layer: Layer = field(kw_only=False)
 
     def _weight_and_bias(self) -> tuple[Array, Array]:
         """[C, D] and [C]. A single output is the logit of class 1."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -64,6 +65,7 @@ def _initial_network(widths: list[int], random: Generator) -> Network:
     return network
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrderInvariantNetwork(Calibrator, name="order_invariant"):
     """Sorts each row, and multiplies each gap between neighbours by a network's positive output.
 
@@ -79,6 +81,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
         hidden_features: The width of each hidden layer.
         learning_rate: Of Adam.
         max_epochs: Training stops sooner, after 8 epochs without a gain.
@@ -93,20 +96,12 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
         array([[0.25, 0.75]])
     """
 
-    def __init__(
-        self,
-        *,
-        from_logits: bool = False,
-        hidden_features: Sequence[int] = (150, 150),
-        learning_rate: float = 0.005,
-        max_epochs: int = 100,
-        random_state: Seed = None,
-    ) -> None:
-        self.from_logits = from_logits
-        self.hidden_features = hidden_features
-        self.learning_rate = learning_rate
-        self.max_epochs = max_epochs
-        self.random_state = random_state
+    hidden_features: Sequence[int] = (150, 150)
+    learning_rate: float = 0.005
+    max_epochs: int = 100
+    random_state: Seed = None
+
+    _saved = ("n_epochs_", "_network_")
 
     def _fit(self, examples: Examples) -> None:
         if not isinstance(self.hidden_features, (list, tuple)):

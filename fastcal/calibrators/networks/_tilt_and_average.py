@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,13 +18,7 @@ from fastcal._core import (
     generator,
 )
 from fastcal.calibrators.base import Examples, Map
-from fastcal.calibrators.networks._last_layer import (
-    BINS,
-    CRITERIA,
-    LastLayerCalibrator,
-    Layer,
-    row_terms,
-)
+from fastcal.calibrators.networks._last_layer import BINS, CRITERIA, LastLayerCalibrator, row_terms
 
 _LARGEST_TURN = 0.9  # radians
 _MUCH_ACCURACY = 0.05  # of the layer's own; losing more gets a warning
@@ -94,6 +89,7 @@ def _probabilities(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return torch.addmm(bias, features, weight.T).softmax(-1)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
     """Replaces the last layer's weight by the mean of several randomly rotated copies.
 
@@ -129,20 +125,12 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
         torch.Size([20, 3])
     """
 
-    def __init__(
-        self,
-        layer: Layer,
-        *,
-        angle: float | str = "auto",
-        n_tilts: int = 10,
-        criterion: str = "ece",
-        random_state: Seed = None,
-    ) -> None:
-        self.layer = layer
-        self.angle = angle
-        self.n_tilts = n_tilts
-        self.criterion = criterion
-        self.random_state = random_state
+    angle: float | str = "auto"
+    n_tilts: int = 10
+    criterion: str = "ece"
+    random_state: Seed = None
+
+    _saved = ("angle_", "weight_", "bias_")
 
     def _angles(self) -> Array:
         if not isinstance(self.angle, str):

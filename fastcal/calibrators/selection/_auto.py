@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -54,6 +55,7 @@ def _fit_member(candidate: Calibrator, examples: Examples) -> tuple[Calibrator, 
     return member, not any(issubclass(w.category, ConvergenceWarning) for w in caught)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Auto(Calibrator, name="auto"):
     """Blends the calibrators that suit the data, with weights that cross-validation chooses.
 
@@ -69,6 +71,7 @@ class Auto(Calibrator, name="auto"):
         blend: If False, takes the single best candidate.
         cv: The number of stratified folds.
         from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
         random_state: For the folds.
 
     Attributes:
@@ -81,24 +84,14 @@ class Auto(Calibrator, name="auto"):
         The scores are left as they are: 2 rows are too few to choose a calibrator.
     """
 
-    def __init__(
-        self,
-        *,
-        candidates: Sequence[str | Calibrator] | None = None,
-        scoring: str = "brier",
-        keep_predictions: bool = False,
-        blend: bool = True,
-        cv: int = 5,
-        from_logits: bool = False,
-        random_state: Seed = None,
-    ) -> None:
-        self.candidates = candidates
-        self.scoring = scoring
-        self.keep_predictions = keep_predictions
-        self.blend = blend
-        self.cv = cv
-        self.from_logits = from_logits
-        self.random_state = random_state
+    candidates: Sequence[str | Calibrator] | None = None
+    scoring: str = "brier"
+    keep_predictions: bool = False
+    blend: bool = True
+    cv: int = 5
+    random_state: Seed = None
+
+    _saved = ("weights_", "calibrators_", "cv_scores_", "_score_name_", "_dropped_", "_reason_")
 
     def _fit(self, examples: Examples) -> None:
         check_choice("scoring", self.scoring, SCORINGS)
