@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "problems.h"
+#include "score_problems.h"
 
 namespace fastcal {
 
@@ -26,12 +27,13 @@ void cdf_backward(const Context&, const CdfProblem&, const CdfGradients&);
 void median_distance(const Context&, const MedianProblem&);
 void kernel_sums(const Context&, const KernelSumProblem&);
 void smmd(const Context&, const SmmdProblem&);
+void row_pass(const Context&, const Rows&, const RowOutputs&);
+void row_gradient(const Context&, const Rows&, const RowGradients&);
+void tally(const Context&, const TallyProblem&);
+void class_tally(const Context&, const ClassTallyProblem&);
 // The reduced kNll, and its gradient for an upstream gradient of 1.
 void cdf_nll_with_gradient(const Context&, const CdfProblem&, const CdfOutputs&,
                            const CdfGradients&);
-void tempered_moments(const Context&, const TemperedProblem&);
-void row_peaks(const Context&, const PeakProblem&);
-void tally(const Context&, const TallyProblem&);
 void agreement(const Context&, const AgreementProblem&);
 void quadrant_sums(const Context&, const QuadrantProblem&);
 void transport(const Context&, const TransportProblem&);
@@ -48,6 +50,10 @@ void cdf_backward(const Context&, const CdfProblem&, const CdfGradients&);
 void median_distance(const Context&, const MedianProblem&);
 void kernel_sums(const Context&, const KernelSumProblem&);
 void smmd(const Context&, const SmmdProblem&);
+void row_pass(const Context&, const Rows&, const RowOutputs&);
+void row_gradient(const Context&, const Rows&, const RowGradients&);
+void tally(const Context&, const TallyProblem&);
+void class_tally(const Context&, const ClassTallyProblem&);
 }  // namespace cuda
 
 }  // namespace fastcal

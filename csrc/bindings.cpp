@@ -24,6 +24,15 @@ using PointsArg = std::tuple<bool, int64_t, int64_t, int64_t, Address>;
 using CdfArg = std::tuple<int, int, bool, bool, int64_t, int64_t, double, std::vector<MatrixArg>,
                           Address, int64_t, Address, int64_t>;
 
+// The data, its type, the classes and their stride, and each axis of rows as a size and a stride.
+using ViewArg =
+    std::tuple<Address, int, int64_t, int64_t, std::vector<std::pair<int64_t, int64_t>>>;
+// The fields of Rows and of BinTotals, in order.
+using RowsArg = std::tuple<ViewArg, int, bool, double, int64_t, int64_t, Address, Address, int64_t>;
+using TotalsArg = std::tuple<int64_t, int64_t, int, Address>;
+// Whether the fields are float64, and the address of each that is wanted.
+using FieldsArg = std::pair<bool, std::vector<std::pair<int, Address>>>;
+
 template <class T = void>
 T* pointer(Address address) {
   return reinterpret_cast<T*>(address);
@@ -58,6 +67,41 @@ CdfProblem to_problem(const CdfArg& arg) {
 PointBatch to_points(const PointsArg& arg) {
   const auto& [is_double, batch, count, dim, values] = arg;
   return {is_double, batch, count, dim, pointer(values)};
+}
+
+ScoreView to_view(const ViewArg& arg) {
+  const auto& [data, dtype, classes, class_stride, axes] = arg;
+  if (axes.empty() || axes.size() > kMaxRowAxes) throw py::value_error("too many axes, or none");
+  ScoreView view{pointer(data), Dtype(dtype), classes, class_stride, int(axes.size()), {}, {}};
+  for (int axis = 0; axis < view.axes; ++axis) {
+    std::tie(view.sizes[axis], view.strides[axis]) = axes[axis];
+  }
+  return view;
+}
+
+Rows to_rows(const RowsArg& arg) {
+  const auto& [view, reading, positive_only, inverse_temperature, count, first, index, labels,
+               ignore_index] = arg;
+  return {to_view(view),
+          Reading(reading),
+          positive_only,
+          inverse_temperature,
+          count,
+          first,
+          pointer<int64_t>(index),
+          pointer<int64_t>(labels),
+          ignore_index};
+}
+
+RowOutputs to_fields(const FieldsArg& arg) {
+  RowOutputs outputs{arg.first, {}};
+  for (const auto& [field, address] : arg.second) outputs.fields[field] = pointer(address);
+  return outputs;
+}
+
+BinTotals to_totals(const TotalsArg& arg) {
+  const auto& [sets, bins, fields, sums] = arg;
+  return {sets, bins, fields, pointer<double>(sums)};
 }
 
 bool python_is_exiting() {
@@ -140,6 +184,32 @@ void define_backend(py::module_ module) {
   });
 }
 
+template <auto RowPass, auto RowGradient, auto Tally, auto ClassTally>
+void define_score_passes(py::module_ module) {
+  module.def("row_pass",
+             [](const ContextArg& context, const RowsArg& rows, const FieldsArg& fields) {
+               run(RowPass, context, to_rows(rows), to_fields(fields));
+             });
+  module.def("row_gradient",
+             [](const ContextArg& context, const RowsArg& rows, const FieldsArg& saved,
+                const FieldsArg& upstream, const ViewArg& gradient) {
+               run(RowGradient, context, to_rows(rows),
+                   RowGradients{to_fields(saved), to_fields(upstream), to_view(gradient)});
+             });
+  module.def("tally", [](const ContextArg& context, int64_t count, Address forecasts,
+                         Address outcomes, Address weights, Address sets, const TotalsArg& totals) {
+    run(Tally, context,
+        TallyProblem{count, pointer<double>(forecasts), pointer<uint8_t>(outcomes),
+                     pointer<double>(weights), pointer<int64_t>(sets), to_totals(totals)});
+  });
+  module.def("class_tally", [](const ContextArg& context, const RowsArg& rows, Address maximum,
+                               Address confidence, Address weights, const TotalsArg& totals) {
+    run(ClassTally, context,
+        ClassTallyProblem{to_rows(rows), pointer<double>(maximum), pointer<double>(confidence),
+                          pointer<double>(weights), to_totals(totals)});
+  });
+}
+
 void define_cpu_only(py::module_ module) {
   module.def("cdf_nll_with_gradient",
              [](const ContextArg& context, const CdfArg& problem, Address total, Address weight,
@@ -149,28 +219,6 @@ void define_cpu_only(py::module_ module) {
                run(cpu::cdf_nll_with_gradient, context, to_problem(problem),
                    CdfOutputs{nullptr, pointer(total), pointer(weight), mean, nullptr}, gradients);
              });
-  module.def("tempered_moments",
-             [](const ContextArg& context, bool is_double, bool from_logits, int64_t rows,
-                int64_t classes, double inverse_temperature, Address scores, Address labels,
-                Address weights, Address moments) {
-               run(cpu::tempered_moments, context,
-                   TemperedProblem{is_double, from_logits, rows, classes, pointer(scores),
-                                   pointer<int64_t>(labels), pointer<double>(weights),
-                                   inverse_temperature, pointer<TemperedMoments>(moments)});
-             });
-  module.def("row_peaks",
-             [](const ContextArg& context, bool is_double, int64_t rows, int64_t classes,
-                Address scores, Address peaks, Address places, Address sums) {
-               run(cpu::row_peaks, context,
-                   PeakProblem{is_double, rows, classes, pointer(scores), pointer<double>(peaks),
-                               pointer<int64_t>(places), pointer<double>(sums)});
-             });
-  module.def("tally", [](const ContextArg& context, int64_t rows, int64_t bins, Address forecasts,
-                         Address outcomes, Address edges, Address totals) {
-    run(cpu::tally, context,
-        TallyProblem{rows, bins, pointer<double>(forecasts), pointer<uint8_t>(outcomes),
-                     pointer<double>(edges), pointer<double>(totals)});
-  });
   module.def("agreement", [](const ContextArg& context, bool is_double, int64_t count, int64_t dim,
                              int64_t draws, Address points, Address labels, int kernel,
                              double bandwidth, Address sums) {
@@ -201,10 +249,14 @@ PYBIND11_MODULE(FASTCAL_MODULE, module) {
   using namespace fastcal;
   define_backend<cpu::cdf_forward, cpu::cdf_backward, cpu::median_distance, cpu::kernel_sums,
                  cpu::smmd>(module.def_submodule("cpu"));
+  define_score_passes<cpu::row_pass, cpu::row_gradient, cpu::tally, cpu::class_tally>(
+      module.attr("cpu"));
   define_cpu_only(module.attr("cpu"));
 #ifdef FASTCAL_WITH_CUDA
   define_backend<cuda::cdf_forward, cuda::cdf_backward, cuda::median_distance, cuda::kernel_sums,
                  cuda::smmd>(module.def_submodule("cuda"));
+  define_score_passes<cuda::row_pass, cuda::row_gradient, cuda::tally, cuda::class_tally>(
+      module.attr("cuda"));
 #endif
   module.def("supported_isas", cpu::supported_isas);
   module.def("active_isa", cpu::active_isa);

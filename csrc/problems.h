@@ -96,40 +96,6 @@ struct AgreementProblem {
   double* sums;  // [draws]
 };
 
-// Weighted sums over rows. A gap is how far a logit lies below the largest in its row.
-struct TemperedMoments {
-  double expected_gap = 0, variance = 0;  // of the tempered gaps, under their softmax
-  double label_gap = 0;                   // not tempered
-};
-
-struct TemperedProblem {
-  bool is_double, from_logits;
-  int64_t rows, classes;
-  const void* scores;     // [rows, classes]
-  const int64_t* labels;  // [rows], all valid
-  const double* weights;  // [rows]
-  double inverse_temperature;
-  TemperedMoments* moments;
-};
-
-struct PeakProblem {
-  bool is_double;
-  int64_t rows, classes;
-  const void* scores;  // [rows, classes]
-  double* peaks;       // [rows]: the largest score, or NaN if the row holds one
-  int64_t* places;     // [rows]: the first column with the peak
-  double* sums;        // [rows] or null: the sum of exp(score - peak)
-};
-
-// Bins are (edge, next edge], and the outer two reach as far as they have to.
-struct TallyProblem {
-  int64_t rows, bins;
-  const double* forecasts;  // [rows], finite and not far outside [0, 1]
-  const uint8_t* outcomes;  // [rows], 0 or 1
-  const double* edges;  // [bins][3]: the most that counts as each lower edge, and two aliases of it
-  double* totals;       // [bins][2 outcomes][count, sum of forecasts]
-};
-
 // Rows are in order of their bins. For features j < k, each result is [j][k][j above][k above].
 struct QuadrantProblem {
   int64_t features, bins;

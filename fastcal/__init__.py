@@ -18,6 +18,7 @@ from fastcal.ops import (
     icald_penalty,
     median_bandwidth,
     mmce_loss,
+    row_stats,
     smmd_loss,
 )
 
@@ -55,6 +56,7 @@ __all__ = [
     "plots",
     "reference",
     "report",
+    "row_stats",
     "smmd_loss",
 ]
 

@@ -5,6 +5,7 @@
 
 #include "math/pair_kernel.h"
 #include "problems.h"
+#include "score_problems.h"
 
 namespace fastcal::cpu {
 
@@ -105,6 +106,14 @@ struct GaussianWork {
   double *height, *slope;  // added to; the latter may be null
 };
 
+constexpr int64_t kTileRows = 256;       // rows of scores that are read together
+constexpr int64_t kTallyClasses = 1024;  // classes whose first bins stay in L1
+
+// Whether a row's own classes can fill the lanes.
+FASTCAL_INLINE bool has_long_rows(const ScoreView& view) {
+  return view.class_stride == 1 && view.classes >= 32;
+}
+
 template <class T>
 struct Kernels {
   LossSum (*cdf_forward)(const CdfProblem&, const CdfOutputs&, const CdfWork&);
@@ -118,8 +127,11 @@ struct Kernels {
   void (*pair_sum)(const PairSumWork<T>&, Tile, T* scratch, PairTotals&);
   // The same for each draw of labels.
   void (*add_agreement)(const AgreementWork<T>&, Tile, double* sums);
-  TemperedMoments (*temper)(const TemperedProblem&, int64_t begin, int64_t end);
-  void (*find_peaks)(const PeakProblem&, int64_t begin, int64_t end);
+  // These take the rows from `begin` to `end`. T is double for float64 scores, and otherwise float.
+  void (*row_pass)(const Rows&, const RowOutputs&, int64_t begin, int64_t end);
+  void (*row_gradient)(const Rows&, const RowGradients&, int64_t begin, int64_t end);
+  void (*class_tally)(const ClassTallyProblem&, const BinTotals&, int64_t first_class,
+                      int64_t classes, int64_t begin, int64_t end);
 };
 
 struct KernelTable {
@@ -133,6 +145,7 @@ struct KernelTable {
   // of 0.
   double (*product_sum)(const ProductSumWork&, Tile, float* scratch);
   int64_t strip;
+  void (*tally)(const TallyProblem&, const BinTotals&, int64_t begin, int64_t end);
 };
 
 namespace baseline {

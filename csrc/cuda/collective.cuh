@@ -1,6 +1,8 @@
 // Reductions among threads, in a fixed order, and wide memory accesses.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/launch.cuh"
 #include "math/number.h"
 
@@ -50,13 +52,28 @@ struct Min {
   FASTCAL_DEVICE int operator()(int a, int b) const { return a < b ? a : b; }
 };
 
+// Gives the value of the thread whose lane differs by `distance`, for a struct of any size too.
+template <class T>
+FASTCAL_DEVICE T shuffle_xor(const T& value, int distance) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return __shfl_xor_sync(kWholeWarp, value, distance);
+  } else {
+    struct Words {
+      unsigned at[sizeof(T) / sizeof(unsigned)];
+    } words = bit_cast<Words>(value);
+    FASTCAL_UNROLL
+    for (unsigned& word : words.at) word = __shfl_xor_sync(kWholeWarp, word, distance);
+    return bit_cast<T>(words);
+  }
+}
+
 // Reduces within each run of `group` threads, a power of two, and gives all of them the result.
 // The whole warp must call it, and the whole block if a group is larger than a warp.
 template <class T, class Op>
 FASTCAL_DEVICE T reduce_group(T value, int group, Op op) {
   FASTCAL_UNROLL
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    if (distance < group) value = op(value, __shfl_xor_sync(kWholeWarp, value, distance));
+    if (distance < group) value = op(value, shuffle_xor(value, distance));
   }
   if (group <= kWarp) return value;
   __shared__ T by_warp[kBlock / kWarp];

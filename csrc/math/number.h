@@ -9,10 +9,14 @@
 // Always inlined, so the linker never holds a copy that was built for another instruction set.
 #ifdef __CUDACC__
 #define FASTCAL_INLINE __host__ __device__ __forceinline__
+#define FASTCAL_LAMBDA
 #define FASTCAL_UNROLL _Pragma("unroll")
+#define FASTCAL_UNROLL_ON_DEVICE _Pragma("unroll")
 #else
 #define FASTCAL_INLINE inline __attribute__((always_inline))
+#define FASTCAL_LAMBDA __attribute__((always_inline))
 #define FASTCAL_UNROLL _Pragma("GCC unroll 16")
+#define FASTCAL_UNROLL_ON_DEVICE
 #endif
 
 namespace fastcal {

@@ -4,8 +4,10 @@ from fastcal._core._arrays import (
     Array,
     Data,
     Seed,
+    as_float_tensor,
     as_floats,
     as_numbers,
+    as_tensor,
     check_devices,
     check_finite_rows,
     distinct,
@@ -13,15 +15,18 @@ from fastcal._core._arrays import (
     in_kind,
     one_per_row,
     read_names,
-    read_weights,
     scaled_to_one,
+    sorted_values,
+    to_host,
 )
 from fastcal._core._atomic import remove_temporary_files, temporary_path, write_bytes
+from fastcal._core._caller import plain_torch, warn_caller
 from fastcal._core._checks import (
     IGNORE_INDEX,
     are_alike_on_cpu,
     check_choice,
     check_class_axis,
+    check_class_count,
     check_confidence,
     check_flag,
     check_floats,
@@ -29,10 +34,19 @@ from fastcal._core._checks import (
     check_number,
     check_same_device,
     check_tensor,
+    class_axis,
     computable,
 )
-from fastcal._core._migrations import register_pickled_modules
+from fastcal._core._migrations import accumulator_state, register_pickled_modules
+from fastcal._core._predictions import BINNED_LEVELS, Pairs, Predictions, row_slices, two_columns
 from fastcal._core._progress import LateProgress, progress_bar
+from fastcal._core._reading import (
+    check_has_rows,
+    class_names,
+    read_scores,
+    read_weights,
+    with_labels,
+)
 from fastcal._core._storage import load_content, save_content
 from fastcal._core._text import counted, shortened, visible
 from fastcal._core._version import __version__

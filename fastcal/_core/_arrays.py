@@ -1,7 +1,9 @@
-"""Turns what users hold (tensors, arrays, pandas objects, lists) into NumPy arrays, and back."""
+"""Turns tensors, arrays, pandas objects and lists into arrays or tensors, and back."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from types import SimpleNamespace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from fastcal._core._checks import check_integer, check_same_device, check_tensor
 Array: TypeAlias = NDArray[Any]
 Data: TypeAlias = Tensor | ArrayLike
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+Rows = TypeVar("Rows", Array, Tensor)
 
 
 def _is_row(item: object) -> bool:
@@ -67,11 +70,51 @@ def as_floats(name: str, value: object) -> Array:
     return array.astype(np.float32 if is_narrow else np.float64, copy=False)
 
 
-def one_per_row(name: str, array: Array, shape: tuple[int, ...], advice: str = "") -> Array:
-    if array.shape not in (shape, (*shape, 1)):
-        raise ValueError(
-            f"{name} must have shape {shape}, one for each row, got {array.shape}{advice}"
-        )
+def as_tensor(array: Array) -> Tensor:
+    """Shares memory wherever torch can address it, so the result must not be written to."""
+    if array.dtype.kind == "f" and array.itemsize > 8:
+        array = array.astype(np.float64)
+    is_strided = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    if not (is_strided and array.dtype.isnative and array.flags.aligned):
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    if not array.flags.writeable:  # torch would warn
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return torch.from_numpy(array)
+
+
+def as_number_tensor(name: str, value: object, advice: str = "") -> Tensor:
+    """Real numbers as they lie, in their own type and on their own device."""
+    if not isinstance(value, Tensor):
+        return as_tensor(as_numbers(name, value, advice))
+    check_tensor(name, value)
+    if value.ndim == 0 or value.is_complex():
+        kind = value.dtype if value.ndim else "a single number"
+        raise TypeError(f"{name} must be an array of real numbers, got {kind}")
+    tensor = value.detach().resolve_neg()
+    return tensor.cpu() if tensor.is_mps else tensor  # Apple GPUs have no float64 for the sums
+
+
+def as_float_tensor(name: str, value: object) -> Tensor:
+    """The same in one of the four float types that the kernels read."""
+    tensor = as_number_tensor(name, value)
+    return tensor if tensor.is_floating_point() and tensor.itemsize > 1 else tensor.double()
+
+
+def to_host(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True)
+
+
+def sorted_values(values: Tensor) -> Tensor:
+    """Sorts along the last axis. On a CPU, NumPy does that ten times as fast as torch."""
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+
+
+def one_per_row(name: str, array: Rows, shape: tuple[int, ...], advice: str = "") -> Rows:
+    """Flattens values in the rows' shape, which may have one more axis of size 1."""
+    given = tuple(array.shape)
+    if given not in (shape, (*shape, 1), (shape[0], 1, *shape[1:])):
+        raise ValueError(f"{name} must have shape {shape}, one for each row, got {given}{advice}")
     return array.reshape(-1)
 
 
@@ -81,32 +124,18 @@ def check_devices(**arguments: object) -> None:
         check_same_device(name, tensor, *tensors[0])
 
 
-def check_finite_rows(name: str, rows: Array, kept: Array | None = None) -> None:
-    finite = np.isfinite(rows)
-    if finite.all():
-        return
-    bad = ~finite.all(1)
-    bad = bad if kept is None else bad & kept
-    if bad.any():
-        raise ValueError(f"{name} must be finite, got NaN or infinity in row {bad.argmax()}")
+def check_finite_rows(name: str, rows: Tensor, numbers: range | Tensor | None = None) -> None:
+    """``numbers`` are those of the rows [N, D] among the rows that the caller gave."""
+    if rows.numel() and not all(map(math.isfinite, rows.aminmax())):
+        row = int(rows.isfinite().all(1).byte().argmin())
+        row = row if numbers is None else int(numbers[row])
+        raise ValueError(f"{name} must be finite, got NaN or infinity in row {row}")
 
 
-def read_weights(sample_weight: object, shape: tuple[int, ...]) -> Array | None:
-    if sample_weight is None:
-        return None
-    weights = one_per_row("sample_weight", as_numbers("sample_weight", sample_weight), shape)
-    bad = ~(np.isfinite(weights) & (weights >= 0))
-    if bad.any():
-        row = bad.argmax()
-        raise ValueError(
-            f"sample_weight must be finite and not negative, got {weights[row]} in row {row}"
-        )
-    return weights.astype(np.float64, copy=False)
-
-
-def scaled_to_one(weights: Array) -> Array:
-    """By a power of two, which is exact, so that their products stay in range."""
-    return np.ldexp(weights, -np.frexp(weights.max())[1])
+def scaled_to_one(weights: Rows) -> Rows:
+    """Scales weights by a power of two, which is exact, so that their products stay in range."""
+    half, odd = divmod(-math.frexp(float(weights.max()))[1], 2)  # in one step it could overflow
+    return weights * 2.0**half * 2.0 ** (half + odd)
 
 
 def is_missing(item: object) -> bool:
@@ -121,7 +150,7 @@ def read_names(name: str, value: object) -> Array:
 
 
 def distinct(name: str, values: Array, kept: Array | None = None) -> tuple[list[Any], Array]:
-    """The distinct values of the kept rows, and the place of each row among them."""
+    """The distinct values of the rows at the indices ``kept``, and the index of each among them."""
     chosen = values if kept is None else values[kept]
     if chosen.dtype.kind == "O":
         places: dict[Any, int] = {}
@@ -133,15 +162,16 @@ def distinct(name: str, values: Array, kept: Array | None = None) -> tuple[list[
     for code, item in enumerate(names):
         if is_missing(item):
             place = (codes == code).argmax()
-            row = place if kept is None else np.flatnonzero(kept)[place]
+            row = place if kept is None else kept[place]
             raise ValueError(f"{name} has a missing value (NaN or None) in row {row}")
     return names, codes
 
 
-def in_kind(array: Array, device: torch.device | None) -> Array | Tensor:
+def in_kind(values: Array | Tensor, device: torch.device | None) -> Array | Tensor:
+    """A tensor on the device that the caller's was on, or an array if there was none."""
     if device is None:
-        return array
-    tensor = torch.tensor(array)
+        return to_host(values) if isinstance(values, Tensor) else values
+    tensor = values if isinstance(values, Tensor) else torch.tensor(values, device="cpu")
     narrow = device.type == "mps" and tensor.is_floating_point()  # Apple GPUs have no float64
     return (tensor.float() if narrow else tensor).to(device)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 IGNORE_INDEX = -100
+_MOST_CLASSES = 2**24  # the row pass names a class by a float32
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
@@ -72,6 +73,13 @@ def check_class_axis(name: str, value: Tensor) -> None:
     check_floats(name, value)
     if value.ndim == 0 or value.shape[-1] == 0:
         raise ValueError(f"{name} must have a last axis of classes, got shape {tuple(value.shape)}")
+
+
+def check_class_count(name: str, count: int) -> None:
+    if not 0 < count <= _MOST_CLASSES:
+        raise ValueError(
+            f"{name} must have from 1 to {_MOST_CLASSES:,} scores in each row, got {count:,}"
+        )
 
 
 def class_axis(

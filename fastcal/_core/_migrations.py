@@ -3,6 +3,9 @@
 import sys
 from typing import Any
 
+import numpy as np
+import torch
+
 # The modules of fastcal.calibrators that pickles of release 0.1 name, by their folder today.
 _MOVED_CALIBRATORS = {
     "base": "_features _identity _modules _scores",
@@ -34,6 +37,26 @@ def _calibrator_from_format_1(node: Any) -> Any:
 def from_format_1(kind: str, content: Any) -> Any:
     """The content of a file of format 1, as format 2 would hold it."""
     return _calibrator_from_format_1(content) if kind == "calibrator" else content
+
+
+def accumulator_state(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a pickled Accumulator. Release 0.1 kept its sums in NumPy arrays."""
+    if "_reading" in state:
+        return state
+    reading = {name: state.pop(f"_{name}") for name in ("from_logits", "ignore_index")}
+    if (summary := state["_summary"]) is not None:
+        summary.scores = torch.from_numpy(np.insert(summary.scores, 3, 0))
+        is_marginal = state["_settings"]["level"] == "marginal"
+        for name, count in (
+            ("at_level", 7),
+            ("marginal", 7 if is_marginal else 2),
+            ("by_label", 2),
+        ):
+            old = getattr(summary, name)
+            fields = old.outcome - old.forecast, old.weight, old.forecast, old.outcome, old.square
+            sums = np.stack([*fields, old.square_outcome, old.rows][:count], -1)
+            setattr(summary, name, torch.from_numpy(sums))
+    return state | {"_reading": reading, "_batches": 0, "_refusal": None}
 
 
 def register_pickled_modules() -> None:

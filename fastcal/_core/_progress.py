@@ -3,23 +3,22 @@
 import sys
 import threading
 import time
-import warnings
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
-
-
-def _is_watched() -> bool:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def progress_bar(
     total: int, description: str, unit: str, show: bool | None = None, **options: Any
 ) -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "IProgress")  # without widgets, a text bar will do
-        from tqdm.auto import tqdm
-
-    show = _is_watched() if show is None else show
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    in_notebook = hasattr(shell, "kernel")
+    # tqdm's own choice would warn in a notebook without widgets, where a text bar will do.
+    tqdm = import_module(
+        "tqdm.notebook" if in_notebook and find_spec("ipywidgets") else "tqdm"
+    ).tqdm
+    if show is None:
+        show = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(total=total, desc=description, unit=unit, disable=not show, leave=False, **options)
 
 

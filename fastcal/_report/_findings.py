@@ -2,24 +2,22 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any
 
 import numpy as np
+import torch
 
 from fastcal import metrics
-from fastcal._core import __version__
+from fastcal._core import Pairs, Predictions, __version__
 from fastcal._report import _kernel, _parts
 from fastcal._report._repair import reliability, repair
-from fastcal._report._rows import effective_rows, measure, without_equal_weights
+from fastcal._report._rows import has_one_label, measure, with_finite_nll, without_equal_weights
 from fastcal._report._verdict import verdict
 from fastcal._report._words import json_name
 from fastcal.calibrators import Calibrator
 from fastcal.metrics import (
     ZERO_PROBABILITY,
     Bandwidth,
-    Pairs,
-    Predictions,
     auc_and_average_precision,
     bin_totals,
     binomial_interval,
@@ -56,23 +54,23 @@ def _overconfidence(rows: Predictions, top: Pairs) -> metrics.Interval:
     accuracy = rows.mean(top.outcomes)
     gap, unexplained = confidence - accuracy, 1.0
     if 0 < accuracy < 1 and 0 < confidence < 1:
-        seen = rows.mean((top.forecasts - top.outcomes - gap) ** 2) / (accuracy * (1 - accuracy))
+        seen = rows.mean((top.forecasts - top.outcomes.double() - gap) ** 2) / (
+            accuracy * (1 - accuracy)
+        )
         implied = rows.mean(top.forecasts * (1 - top.forecasts)) / (confidence * (1 - confidence))
         unexplained = max(seen, implied, 0.1)
-    trials = np.array(effective_rows(rows) / unexplained)
+    trials = np.array(rows.effective_rows / unexplained)
     low, high = binomial_interval(np.array(accuracy), trials, 0.95)
     return metrics.Interval(gap, confidence - float(high), confidence - float(low))
 
 
 def _whole_row_scores(rows: Predictions, seed: int, notes: list[str]) -> dict[str, Any]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = {
-            "nll": measure(metrics.nll_interval, rows, random_state=seed),
-            "brier": measure(metrics.brier_interval, rows, random_state=seed),
-            "auc": auc_and_average_precision(rows)[0],
-        }
-    if any("probability 0" in str(warning.message) for warning in caught):
+    found = {
+        "nll": measure(metrics.nll_interval, with_finite_nll(rows), random_state=seed),
+        "brier": measure(metrics.brier_interval, rows, random_state=seed),
+        "auc": auc_and_average_precision(rows)[0],
+    }
+    if rows.stats["nll"].max() == math.inf:
         notes.append(
             "Some true labels were given probability 0, which makes the NLL infinite. They were "
             f"scored as {ZERO_PROBABILITY:g} instead."
@@ -117,16 +115,16 @@ def _notes_on_input(rows: Predictions, is_whole: bool) -> list[str]:
             "Only the top label's confidence was given, so these are top-label metrics only: "
             "no NLL, Brier score, AUC or classwise error."
         )
-    elif len(rows) > 1 and np.ptp(rows.labels) == 0:
+    elif len(rows) > 1 and has_one_label(rows):
         notes.append(
             "All rows have the same label. If they were chosen by label, even a calibrated model "
             "will look miscalibrated here."
         )
-    if rows.kept is not None:
-        notes.append(f"Rows left out as ignored or of weight 0: {(~rows.kept).sum():,}.")
+    if left_out := math.prod(rows.shape) - len(rows):
+        notes.append(f"Rows left out as ignored or of weight 0: {left_out:,}.")
     if rows.weights is not None:
         notes.append(
-            f"With these weights the effective number of rows is {effective_rows(rows):,.0f}. A "
+            f"With these weights the effective number of rows is {rows.effective_rows:,.0f}. A "
             "row is one observation whatever it weighs, so expand a table of counts into rows."
         )
     return notes
@@ -147,7 +145,8 @@ def find(
     if names is None:
         top, levels = judged, [level]
         classes = [] if predicted is None else _parts.by_predicted_class(top, predicted, bins)
-        hits = dataclasses.replace(rows, scores=np.ones(len(rows)))  # right where the label is 1
+        # A row is right where its label is 1.
+        hits = rows.replace(stats=rows.stats | {"predicted": torch.ones_like(top.forecasts)})
     else:
         (top,), levels, hits = rows.pairs("top_label"), sorted({level, "top_label"}), rows
         classes = _parts.by_class(rows, top, names, bins)
@@ -178,7 +177,7 @@ def find(
         "intervals": {key: interval[1:] for key, interval in intervals.items()},
         "reliability": reliability(rows, bins),
         "by_class": classes,
-        "by_group": _parts.by_group(judged, rows.weights, groupings, bins),
+        "by_group": _parts.by_group(judged, groupings, bins),
         "repair": None,
     }
     if settings.method is not None:

@@ -5,8 +5,9 @@ import math
 from typing import Any
 
 from fastcal import metrics
+from fastcal._core import Predictions
 from fastcal._report._rows import measure, sample
-from fastcal.metrics import Bandwidth, Predictions, kernel_problem
+from fastcal.metrics import MOST_WIDENED, Bandwidth, kernel_problem
 
 _PAIR_WORK = 1.5e9  # pairs times (classes + 8); the report takes several such sums
 _TEST_WORK = 4e10  # as calibration_test counts it: a few seconds
@@ -18,7 +19,8 @@ def pair_sample(rows: Predictions, seed: int) -> Predictions:
     """As many rows as a kernel sum can afford. With two classes it needs no pairs."""
     if rows.classes == 2:
         return rows
-    return sample(rows, math.isqrt(int(2 * _PAIR_WORK / (rows.classes + 8))), seed)
+    most = math.isqrt(int(2 * _PAIR_WORK / (rows.classes + 8)))
+    return sample(rows, min(most, max(MOST_WIDENED // rows.classes, LEAST_ROWS)), seed)
 
 
 def resolve_bandwidth(rows: Predictions, bandwidth: Bandwidth, seed: int) -> float:

@@ -4,19 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from fastcal._core import Array, visible
+from fastcal._core import Pairs, Predictions, visible
 from fastcal._report._words import json_name
-from fastcal.metrics import (
-    Pairs,
-    Predictions,
-    Totals,
-    bin_totals,
-    group_totals,
-    noise_floors,
-    pvalues,
-    read_grouping,
-)
+from fastcal.metrics import Totals, bin_totals, group_totals, noise_floors, pvalues, read_grouping
 
 STRICT_LEVEL = 0.01  # of the checks beside the kernel test, so that together they add few alarms
 
@@ -24,7 +16,7 @@ STRICT_LEVEL = 0.01  # of the checks beside the kernel test, so that together th
 class Grouping(NamedTuple):
     column: object  # None if the groups came as one array
     names: list[Any]
-    codes: Array
+    codes: Tensor
 
 
 def read_groups(groups: Any, rows: Predictions) -> list[Grouping]:
@@ -75,11 +67,11 @@ def _worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def by_class(rows: Predictions, top: Pairs, names: list[Any], bins: int) -> list[dict[str, Any]]:
-    confidence, precision = _means(group_totals(top, rows.weights, rows.predicted, len(names), 1))
+    confidence, precision = _means(group_totals(top, rows.predicted, len(names), 1))
     entries = _entries(
         names,
         bin_totals(rows, "marginal", bins),
-        rows=np.bincount(rows.labels, minlength=len(names)).tolist(),
+        rows=rows.labels.bincount(minlength=len(names)).tolist(),
         confidence=confidence,
         precision=precision,
     )
@@ -87,18 +79,16 @@ def by_class(rows: Predictions, top: Pairs, names: list[Any], bins: int) -> list
 
 
 def by_predicted_class(top: Pairs, predicted: Grouping, bins: int) -> list[dict[str, Any]]:
-    totals = group_totals(top, None, predicted.codes, len(predicted.names), bins)
+    totals = group_totals(top, predicted.codes, len(predicted.names), bins)
     confidence, precision = _means(totals)
     entries = _entries(predicted.names, totals, confidence=confidence, precision=precision)
     return _worst_first(entries)
 
 
-def by_group(
-    pairs: Pairs, weights: Array | None, groupings: list[Grouping], bins: int
-) -> list[dict[str, Any]]:
+def by_group(pairs: Pairs, groupings: list[Grouping], bins: int) -> list[dict[str, Any]]:
     entries = []
     for column, names, codes in groupings:
-        totals = group_totals(pairs, weights, codes, len(names), bins)
+        totals = group_totals(pairs, codes, len(names), bins)
         columns = [None if column is None else json_name(column)] * len(names)
         entries += _entries(names, totals, column=columns)
     return _worst_first(entries)

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastcal._core import (
     IGNORE_INDEX,
     Data,
+    Predictions,
     Seed,
     as_floats,
     as_numbers,
+    class_names,
     generator,
     one_per_row,
+    plain_torch,
     write_bytes,
 )
 from fastcal._report._findings import Settings, find
@@ -25,15 +27,7 @@ from fastcal._report._page import as_fragment, as_page
 from fastcal._report._parts import Grouping, read_groups
 from fastcal._report._terminal import as_text
 from fastcal.calibrators import Calibrator, make
-from fastcal.metrics import (
-    Bandwidth,
-    Options,
-    Predictions,
-    check_bins,
-    class_names,
-    read,
-    read_grouping,
-)
+from fastcal.metrics import Bandwidth, Options, check_bins, read, read_grouping
 from fastcal.ops import check_bandwidth
 
 Groups = Data | Mapping[Any, Data]
@@ -83,6 +77,7 @@ class Report:
         self._found = _found
 
     @classmethod
+    @plain_torch()
     def from_confidence(
         cls,
         confidence: Data,
@@ -107,8 +102,7 @@ class Report:
         rows, classes = _read_confidence(confidence, correct), None
         if predicted is not None:
             classes = Grouping(None, *read_grouping("predicted", predicted, rows))
-        with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-            return cls(find(rows, None, classes, read_groups(groups, rows), settings))
+        return cls(find(rows, None, classes, read_groups(groups, rows), settings))
 
     @property
     def verdict(self) -> str:
@@ -141,11 +135,13 @@ class Report:
         return as_fragment(self._found)
 
 
+@plain_torch()
 def report(
     probs: Data,
     labels: Data,
     *,
     from_logits: bool = False,
+    class_dim: int | None = None,
     classes: Data | None = None,
     groups: Groups | None = None,
     sample_weight: Data | None = None,
@@ -162,8 +158,10 @@ def report(
     Where it takes a sample of them to stay quick, the report says so.
 
     Args:
-        probs: [N, C] probabilities, or logits with ``from_logits``; or [N] for class 1.
-        labels: [N] class indices, or names among ``classes``.
+        probs: Probabilities of shape [..., C], or [N] for the probability of class 1.
+        labels: Class indices or names among ``classes``, in the shape of the rows.
+        from_logits: Whether the scores are logits or log-probabilities.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
         classes: The name of each column.
         groups: A name for each row, or a mapping or frame of such columns.
         sample_weight: How much each row counts. A row stays one observation.
@@ -181,11 +179,11 @@ def report(
     settings = _settings(title, bins, bandwidth, method, random_state)
     options = Options(
         from_logits=from_logits,
+        class_dim=class_dim,
         classes=classes,
         sample_weight=sample_weight,
         ignore_index=ignore_index,
     )
     rows = read(probs, labels, options)
     groupings = read_groups(groups, rows)
-    with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-        return Report(find(rows, class_names(rows, probs), None, groupings, settings))
+    return Report(find(rows, class_names(rows, probs), None, groupings, settings))

@@ -1,20 +1,19 @@
 """Checked rows, as the arguments of the public metrics."""
 
-import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fastcal.metrics import Predictions
+from fastcal._core import Predictions
+from fastcal.metrics import ZERO_PROBABILITY
 
 Result = TypeVar("Result")
 
 
 def measure(metric: Callable[..., Result], rows: Predictions, **options: Any) -> Result:
-    if rows.weights is not None:
-        options["sample_weight"] = rows.weights
-    return metric(rows.scores, rows.labels, from_logits=rows.from_logits, **options)
+    return metric(rows, rows.labels, **options)
 
 
 def sample(rows: Predictions, most: int, seed: int) -> Predictions:
@@ -25,10 +24,15 @@ def sample(rows: Predictions, most: int, seed: int) -> Predictions:
 
 
 def without_equal_weights(rows: Predictions) -> Predictions:
-    is_equal = rows.weights is not None and np.ptp(rows.weights) == 0
-    return dataclasses.replace(rows, weights=None) if is_equal else rows
+    is_equal = rows.weights is not None and rows.weights.min() == rows.weights.max()
+    return rows.replace(weights=None) if is_equal else rows
 
 
-def effective_rows(rows: Predictions) -> float:
-    weights = rows.weights
-    return len(rows) if weights is None else float(weights.sum() ** 2 / np.square(weights).sum())
+def has_one_label(rows: Predictions) -> bool:
+    return bool(rows.labels.min() == rows.labels.max())
+
+
+def with_finite_nll(rows: Predictions) -> Predictions:
+    """Scores a label of probability 0 as the metrics do. A note takes their warning's place."""
+    losses = rows.stats["nll"].nan_to_num(posinf=-math.log(ZERO_PROBABILITY))
+    return rows.replace(stats=rows.stats | {"nll": losses})

@@ -1,13 +1,7 @@
 """Post-hoc calibrators: scikit-learn estimators from a model's scores to better probabilities."""
 
 from fastcal._core import register_pickled_modules
-from fastcal.calibrators.base import (
-    CALIBRATOR_KIND,
-    Calibrator,
-    Examples,
-    Identity,
-    unpack_estimator,
-)
+from fastcal.calibrators.base import CALIBRATOR_KIND, Calibrator, Identity, unpack_estimator
 from fastcal.calibrators.binning import HistogramBinning, Isotonic, IterativePartitioning, VennAbers
 from fastcal.calibrators.brenier import BrenierIsotonic, BrenierIsotonicRegression
 from fastcal.calibrators.linear import (
@@ -31,12 +25,11 @@ from fastcal.calibrators.networks import (
 from fastcal.calibrators.selection import (
     Auto,
     CalibratedClassifier,
-    Forecasts,
     calibrate,
+    cross_validate,
     make,
-    named,
     names,
-    suited,
+    sample_size,
 )
 
 __all__ = [

@@ -1,14 +1,16 @@
 """Measures of calibration, with tests and intervals.
 
 A metric is ``f(probs, labels, **options)`` and gives a float. It takes tensors, arrays, pandas
-objects and lists. ``probs`` is [..., C], or a vector or single column of P(class 1), and ``labels``
-is [...]. Besides its own, each takes these options:
+objects, memory maps and lists, and reads them where they lie. ``probs`` is [..., C], or a vector or
+single column of P(class 1), and ``labels`` is [...]. Besides its own, each takes these options:
 
 from_logits:
     Whether the scores are logits or log-probabilities. This is never guessed.
 sample_weight:
     How much each row counts. Only ratios matter, and a row is still one observation: for
     intervals and debiased or unbiased estimates, repeat the rows that stand for several.
+class_dim:
+    The axis of the classes, such as 1 for [B, C, H, W]. By default it is the last.
 classes:
     The label of each column, if labels are not 0 to C - 1.
 ignore_index:
@@ -21,7 +23,6 @@ from fastcal.metrics._bins import (
     bin_totals,
     check_bins,
     group_totals,
-    tally,
     width_bins,
     width_edges,
 )
@@ -37,28 +38,18 @@ from fastcal.metrics._ece import (
     simplex_ece,
     squared_ece,
 )
-from fastcal.metrics._error_intervals import ece_interval, ece_noise_floor, skce_interval
+from fastcal.metrics._error_intervals import ece_interval, skce_interval
 from fastcal.metrics._evaluate import evaluate
 from fastcal.metrics._feature_groups import FeatureGroup, group_x_ece, worst_feature_group
 from fastcal.metrics._fisher import fisher_ratio
 from fastcal.metrics._groups import ece_by_group, group_ece, group_y_ece, read_grouping
 from fastcal.metrics._individual import mpaic_delta, mpaic_error, pacc_bound, paic_bound
 from fastcal.metrics._kce import kce, kce_upper_bound, skce
-from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
+from fastcal.metrics._kernel_problem import MOST_WIDENED, Bandwidth, kernel_problem
+from fastcal.metrics._noise_floor import ece_noise_floor
 from fastcal.metrics._plugin_kce import plugin_kce
-from fastcal.metrics._predictions import Pairs, Predictions, row_slices
 from fastcal.metrics._ranking import auc, auc_and_average_precision, average_precision
-from fastcal.metrics._reading import (
-    Options,
-    bad_rows,
-    check_has_rows,
-    check_scores,
-    class_names,
-    read,
-    read_batch,
-    read_labels,
-    read_scores,
-)
+from fastcal.metrics._reading import USUAL_STATS, Options, bad_rows, check_scores, read, with_stats
 from fastcal.metrics._score_intervals import (
     Interval,
     accuracy_interval,

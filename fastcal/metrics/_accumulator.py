@@ -1,83 +1,110 @@
 """Metrics over a stream of batches, on one process or several."""
 
+import copy
 import dataclasses
-import functools
 from typing import Any
 
-import numpy as np
+import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from fastcal._core import (
+    BINNED_LEVELS,
     IGNORE_INDEX,
-    Array,
     Data,
+    Predictions,
+    accumulator_state,
     check_choice,
     check_flag,
     check_integer,
     check_number,
+    plain_torch,
     read_names,
 )
-from fastcal.metrics._bins import Totals, bin_totals, check_bins, group_totals, over_sets
-from fastcal.metrics._predictions import LEVELS, Predictions
-from fastcal.metrics._reading import read_batch
-from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses, squared_errors
+from fastcal.metrics._bins import Totals, check_bins, over_sets
+from fastcal.metrics._reading import USUAL_STATS, read_batch, with_stats
+from fastcal.metrics._scores import ZERO_PROBABILITY, hits, impossible_loss
+from fastcal.ops import class_tally, new_sums, row_pass, tally
 
 _WEIGHT_RANGE = 1e100  # batches cannot each be rescaled, and weights get squared
+# What can be wrong with a row, in the order that it is looked for.
+_FAULTS = (
+    "a label that is no class",
+    f"a sample_weight that is not from 0 to {_WEIGHT_RANGE:g}",
+    "scores that hold NaN or are not valid. If they are logits, pass from_logits=True",
+)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Summary:
-    """Sums over rows, of a size that depends on classes and bins alone."""
+    """Sums over rows, on their device. Their size depends on classes and bins alone."""
 
-    scores: Array  # of the weights, and weighted, of hits, log losses and squared errors
-    at_level: Totals
-    marginal: Totals
-    by_label: Totals
+    scores: Tensor  # the weights; then, weighted, hits, finite NLLs, infinite ones and Brier scores
+    at_level: Tensor  # these three are sums by bin
+    marginal: Tensor
+    by_label: Tensor
 
-    def __add__(self, other: "Summary") -> "Summary":
-        classes = len(self.marginal.rows), len(other.marginal.rows)
-        if classes[0] != classes[1]:
-            raise ValueError(f"probs must have {classes[0]} classes as before, got {classes[1]}")
+    @staticmethod
+    def empty(batch: Predictions, level: str | None, bins: int) -> "Summary":
+        check_bins(bins, batch.classes)
+        like, is_brief = batch.labels, batch.level(level) != "marginal"
         return Summary(
-            self.scores + other.scores,
-            self.at_level + other.at_level,
-            self.marginal + other.marginal,
-            self.by_label + other.by_label,
+            like.new_zeros(5, dtype=torch.float64),
+            new_sums(like, 1, bins),
+            new_sums(like, batch.classes, bins, is_brief),
+            new_sums(like, batch.classes, bins, brief=True),
         )
 
-    def metrics(self) -> dict[str, float]:
-        accuracy, nll, brier = self.scores[1:] / self.scores[0]
+    def check_classes(self, count: int) -> None:
+        if count != len(self.marginal):
+            raise ValueError(f"probs must have {len(self.marginal)} classes as before, got {count}")
+
+    def to(self, device: torch.device | str) -> "Summary":
+        return Summary(*(sums.to(device) for sums in vars(self).values()))
+
+    def add_rows(self, batch: Predictions, level: str | None) -> "Summary":
+        """Adds rows with the usual statistics, in place. Those of weight 0 may hold anything."""
+        (pairs,) = batch.pairs(batch.level(None if level == "marginal" else level))
+        tally(self.at_level, pairs)
+        tally(self.by_label, pairs, batch.labels)
+        class_tally(self.marginal, batch)
+        nll, counts = batch.stats["nll"], batch.counts
+        brier = batch.stats["brier"].nan_to_num(0)
+        terms = counts > 0, hits(batch), nll.nan_to_num(0, 0), nll.isinf(), brier
+        self.scores += torch.stack([(counts * values).sum() for values in terms])
+        return self
+
+    def __add__(self, other: "Summary") -> "Summary":
+        self.check_classes(len(other.marginal))
+        parts = zip(vars(self).values(), vars(other.to(self.scores.device)).values(), strict=True)
+        return Summary(*(ours + theirs for ours, theirs in parts))
+
+    def metrics(self, level: str | None, zero_probability: float) -> dict[str, float]:
+        total, right, nll, impossible, brier = self.scores.tolist()
+        if impossible:
+            nll += impossible * impossible_loss(zero_probability)
+        marginal = Totals.of(self.marginal)
+        at_level = marginal if level == "marginal" else Totals.of(self.at_level)
         values = {
-            "accuracy": accuracy,
-            "nll": nll,
-            "brier": brier,
-            "ece": over_sets(self.at_level.errors("l1"), "l1"),
-            "l2_ece": over_sets(self.at_level.errors("l2"), "l2"),
-            "max_ece": over_sets(self.at_level.errors("max"), "max"),
-            "debiased_ece": over_sets(self.at_level.debiased_squares(), "l2"),
-            "classwise_ece": self.marginal.errors("l1").mean(),
-            "group_y_ece": self.by_label.errors("l1").max(),
+            "accuracy": right / total,
+            "nll": nll / total,
+            "brier": brier / total,
+            "ece": over_sets(at_level.errors("l1"), "l1"),
+            "l2_ece": over_sets(at_level.errors("l2"), "l2"),
+            "max_ece": over_sets(at_level.errors("max"), "max"),
+            "debiased_ece": over_sets(at_level.debiased_squares(), "l2"),
+            "classwise_ece": marginal.errors("l1").mean(),
+            "group_y_ece": Totals.of(self.by_label).errors("l1").max(),
         }
         return {name: float(value) for name, value in values.items()}
-
-
-def summarise(batch: Predictions, level: str | None, bins: int, zero_probability: float) -> Summary:
-    level, weights = batch.level(level), batch.weights
-    marginal = bin_totals(batch, "marginal", bins)
-    (pairs,) = batch.pairs(batch.level(None) if level == "marginal" else level)
-    by_label = group_totals(pairs, weights, batch.labels, batch.classes, bins)
-    over_labels = Totals(*(field.sum(0, keepdims=True) for field in by_label.fields()))
-    losses = hits(batch), log_losses(batch, zero_probability), squared_errors(batch)
-    total = len(batch) if weights is None else weights.sum()
-    scores = total * np.array([1, *map(batch.mean, losses)])
-    return Summary(scores, marginal if level == "marginal" else over_labels, marginal, by_label)
 
 
 class Accumulator:
     """Gathers the proper scores and the equal-width binned errors, batch by batch.
 
     Memory does not grow with the rows, and the result is that of one call on all of them. The
-    arguments are those of :func:`ece` and :func:`nll`.
+    totals stay on the batches' device, and ``update`` never waits for a GPU. The arguments are
+    those of :func:`ece` and :func:`nll`.
 
     Example:
         >>> accumulator = fastcal.metrics.Accumulator(from_logits=True)
@@ -93,6 +120,7 @@ class Accumulator:
         bins: int = 15,
         level: str | None = None,
         from_logits: bool = False,
+        class_dim: int | None = None,
         classes: Data | None = None,
         ignore_index: int = IGNORE_INDEX,
         zero_probability: float = ZERO_PROBABILITY,
@@ -100,45 +128,88 @@ class Accumulator:
         check_bins(bins)
         check_flag("from_logits", from_logits)
         if level is not None:
-            check_choice("level", level, LEVELS)
-        self._from_logits = from_logits
-        self._ignore_index = check_integer("ignore_index", ignore_index)
-        # What two accumulators must share for their sums to add up.
+            check_choice("level", level, BINNED_LEVELS)
+        self._reading: dict[str, Any] = {
+            "from_logits": from_logits,
+            "class_dim": None if class_dim is None else check_integer("class_dim", class_dim),
+            "ignore_index": check_integer("ignore_index", ignore_index),
+        }
+        # Two accumulators must share these for their sums to add up.
         self._settings: dict[str, Any] = {
             "bins": bins,
             "level": level,
             "zero_probability": check_number("zero_probability", zero_probability, 0, 1),
             "classes": None if classes is None else read_names("classes", classes).tolist(),
         }
-        self._summary: Summary | None = None
+        self.reset()
 
-    def update(self, probs: Data, labels: Data, *, sample_weight: Data | None = None) -> None:
-        """Adds a batch, which may be empty. One that is refused changes nothing."""
-        settings = dict(self._settings)
-        batch = read_batch(
-            probs,
-            labels,
-            from_logits=self._from_logits,
-            sample_weight=sample_weight,
-            classes=settings.pop("classes"),
-            ignore_index=self._ignore_index,
-        )
-        if len(batch) and batch.weights is not None and batch.weights.max() > _WEIGHT_RANGE:
-            raise ValueError(f"sample_weight must be at most {_WEIGHT_RANGE:g} here: rescale it")
-        if len(batch):
-            self._summary = _joined([self._summary, summarise(batch, **settings)])
-
-    def merge(self, *others: "Accumulator") -> "Accumulator":
-        """Adds the rows of others with the same settings, and returns this accumulator."""
-        self._summary = self._joined_with([self, *others])
-        return self
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(accumulator_state(state))
 
     def reset(self) -> None:
         """Forgets all rows."""
-        self._summary = None
+        self._summary: Summary | None = None
+        self._batches = 0
+        # The first bad row that a device met: its batch counted from 1, or 0; its row; its fault.
+        self._refusal: Tensor | None = None
 
+    @plain_torch()
+    def update(self, probs: Data, labels: Data, *, sample_weight: Data | None = None) -> None:
+        """Adds a batch, which may be empty. One that is refused changes nothing.
+
+        On a GPU there is no stopping to check values, so it is ``compute`` that refuses a bad row.
+        """
+        wait = not isinstance(probs, Tensor) or probs.is_cpu or probs.is_mps
+        options = {"sample_weight": sample_weight, "classes": self._settings["classes"]}
+        batch = read_batch(probs, labels, wait=wait, **options, **self._reading)
+        if len(batch):
+            level, summary = self._settings["level"], self._summary
+            summary = summary or Summary.empty(batch, level, self._settings["bins"])
+            summary.check_classes(batch.classes)
+            batch = self._checked(batch) if wait else self._with_bad_rows_noted(batch)
+            self._summary = summary.to(batch.labels.device).add_rows(batch, level)
+        self._batches += 1
+
+    def _checked(self, batch: Predictions) -> Predictions:
+        if batch.weights is not None and batch.weights.max() > _WEIGHT_RANGE:
+            raise ValueError(f"sample_weight must be at most {_WEIGHT_RANGE:g} here: rescale it")
+        return with_stats(batch, USUAL_STATS)
+
+    def _with_bad_rows_noted(self, batch: Predictions) -> Predictions:
+        """Gives bad and ignored rows the weight 0, and keeps the first refusal on the device."""
+        stats = dict(zip(USUAL_STATS, row_pass(batch, USUAL_STATS), strict=True))
+        weights = batch.counts
+        is_weight = (weights >= 0) & (weights <= _WEIGHT_RANGE)
+        faults = torch.stack([batch.labels < -1, ~is_weight, stats["nll"].isnan() & (weights > 0)])
+        is_bad, fault = faults.byte().max(0)
+        has_bad, row = is_bad.max(0, keepdim=True)
+        refusal = torch.cat([has_bad.long() * (self._batches + 1), row, fault.gather(0, row)])
+        self._refusal = _first_refusal(self._refusal, refusal)
+        weights = weights.where(is_weight & (stats["predicted"] >= 0), 0)
+        return batch.replace(weights=weights, stats=stats)
+
+    @plain_torch()
+    def merge(self, *others: "Accumulator") -> "Accumulator":
+        """Adds the rows of others with the same settings, and returns this accumulator."""
+        summary, refusal = self._summary, self._refusal
+        for other in others:
+            if not isinstance(other, Accumulator):
+                raise TypeError(f"only an Accumulator can be merged, got {type(other).__name__}")
+            if other._settings != self._settings:
+                raise ValueError(
+                    f"accumulators must have the same settings, got {self._settings} and "
+                    f"{other._settings}"
+                )
+            if other._summary is not None:  # a copy, since `update` adds in place
+                summary = summary + other._summary if summary else copy.deepcopy(other._summary)
+            if other._refusal is not None:
+                refusal = _first_refusal(refusal, other._refusal)
+        self._summary, self._refusal = summary, refusal
+        return self
+
+    @plain_torch()
     def compute(self, *, distributed: bool = True, group: Any = None) -> dict[str, float]:
-        """The metrics so far. More batches may follow.
+        """Returns the metrics so far. More batches may follow.
 
         Args:
             distributed: If ``torch.distributed`` is initialised, joins the rows of all ranks. Every
@@ -150,32 +221,30 @@ class Accumulator:
             ``accuracy``, ``nll``, ``brier``, ``ece``, ``l2_ece``, ``max_ece``, ``debiased_ece``,
             ``classwise_ece`` and ``group_y_ece``, which is not a calibration error and, if
             ``level`` is marginal, is at the default level.
+
+        Raises:
+            ValueError: There are no rows, or a batch on a GPU had a bad one.
         """
         check_flag("distributed", distributed)
-        parts = [self]
+        whole = copy.copy(self)
+        whole._summary = self._summary and self._summary.to("cpu")
+        whole._refusal = None if self._refusal is None else self._refusal.cpu()
         if distributed and dist.is_available() and dist.is_initialized():
-            # Not a sum of tensors: a rank without rows does not know the number of classes.
-            parts *= dist.get_world_size(group)
-            dist.all_gather_object(parts, self, group)
-        summary = self._joined_with(parts)
-        if summary is None:
+            # This is no sum of tensors, as a rank without rows does not know the number of classes.
+            parts = [whole] * dist.get_world_size(group)
+            dist.all_gather_object(parts, whole, group)
+            whole = parts[0].merge(*parts[1:])
+        batch, row, fault = (0, 0, 0) if whole._refusal is None else whole._refusal.tolist()
+        if batch:
+            raise ValueError(
+                f"row {row} of batch {batch - 1}, counted from 0, has {_FAULTS[fault]}"
+            )
+        if whole._summary is None or whole._summary.scores[0] == 0:
             raise ValueError("the accumulator has no rows: call update first")
-        if summary.scores[0] < 1 / _WEIGHT_RANGE:
+        if whole._summary.scores[0] < 1 / _WEIGHT_RANGE:
             raise ValueError(f"sample_weight must add up to at least {1 / _WEIGHT_RANGE:g} here")
-        return summary.metrics()
-
-    def _joined_with(self, parts: list["Accumulator"]) -> Summary | None:
-        for part in parts:
-            if not isinstance(part, Accumulator):
-                raise TypeError(f"only an Accumulator can be merged, got {type(part).__name__}")
-            if part._settings != self._settings:
-                raise ValueError(
-                    f"accumulators must have the same settings, got {self._settings} and "
-                    f"{part._settings}"
-                )
-        return _joined([part._summary for part in parts])
+        return whole._summary.metrics(self._settings["level"], self._settings["zero_probability"])
 
 
-def _joined(summaries: list[Summary | None]) -> Summary | None:
-    present = [summary for summary in summaries if summary is not None]
-    return functools.reduce(Summary.__add__, present) if present else None
+def _first_refusal(earlier: Tensor | None, later: Tensor) -> Tensor:
+    return later if earlier is None else earlier.to(later.device).where(earlier[0] > 0, later)

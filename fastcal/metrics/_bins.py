@@ -3,10 +3,22 @@
 import dataclasses
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from fastcal._core import Array, check_choice, check_integer
-from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.ops import tally_widths
+from fastcal import reference
+from fastcal._core import (
+    Array,
+    Pairs,
+    Predictions,
+    as_tensor,
+    check_choice,
+    check_integer,
+    sorted_values,
+    to_host,
+)
+from fastcal.metrics._reading import with_stats
+from fastcal.ops import BIN_FIELDS, class_tally, new_sums, tally
 
 NORMS = ("l1", "l2", "max")
 _MAX_BINS, _MAX_CELLS = 10**6, 10**8
@@ -27,20 +39,24 @@ def _ratio(numerator: Array, denominator: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Totals:
-    """Each is [sets, bins]. With w a row's weight, f its forecast and o its outcome: sums of ..."""
+    """Sums [sets, bins] on the host, over pairs of weight w, forecast f and outcome o.
 
-    rows: Array  # 1
+    Brief totals have only the first two, which are enough for ``errors``.
+    """
+
+    gap: Array  # w (o - f)
     weight: Array  # w
     forecast: Array  # w f
     outcome: Array  # w o
     square: Array  # w^2
     square_outcome: Array  # w^2 o
+    rows: Array  # 1
 
-    def fields(self) -> list[Array]:
-        return [getattr(self, field.name) for field in dataclasses.fields(self)]
-
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(*map(np.add, self.fields(), other.fields()))
+    @staticmethod
+    def of(sums: Tensor) -> "Totals":
+        """The one transfer to the host, of what ``ops.tally`` has added up."""
+        fields = [*to_host(sums).transpose(2, 0, 1)]
+        return Totals(*fields, *[np.empty(0)] * (len(BIN_FIELDS) - len(fields)))
 
     @property
     def shares(self) -> Array:
@@ -52,27 +68,26 @@ class Totals:
 
     @property
     def gaps(self) -> Array:
-        return _ratio(self.outcome - self.forecast, self.weight)
+        return _ratio(self.gap, self.weight)
 
     @property
     def effective_rows(self) -> Array:
         return _ratio(self.weight**2, self.square)
 
     def errors(self, norm: str) -> Array:
-        """For each set. That of ``"l2"`` is still squared."""
-        gaps = np.abs(self.gaps)
-        if norm == "max":
-            return gaps.max(-1)
-        return (self.shares * (gaps if norm == "l1" else gaps**2)).sum(-1)
+        """Each set's error. That of ``"l2"`` is still squared."""
+        if norm == "l1":
+            return _ratio(np.abs(self.gap).sum(-1), self.weight.sum(-1))
+        return np.abs(self.gaps).max(-1) if norm == "max" else (self.shares * self.gaps**2).sum(-1)
 
     def debiased_squares(self) -> Array:
-        """For each set, the squared L2 error less each bin's sampling variance."""
-        # The weighted mean over pairs i != j of (o_i - mean)(o_j - mean).
+        """Each set's squared L2 error, less each bin's sampling variance."""
+        # This is the weighted mean over pairs i != j of (o_i - mean)(o_j - mean).
         mean, misses = _ratio(self.forecast, self.weight), self.square - self.square_outcome
         own = self.square_outcome * (1 - mean) ** 2 + misses * mean**2
         pairs = self.weight**2 - self.square
         pairs[pairs < 1e-9 * self.square] = 0  # one row, or one that outweighs the rest by far
-        return (self.shares * _ratio((self.outcome - self.forecast) ** 2 - own, pairs)).sum(-1)
+        return (self.shares * _ratio(self.gap**2 - own, pairs)).sum(-1)
 
 
 def over_sets(errors: Array, norm: str) -> Array:
@@ -86,131 +101,72 @@ def width_edges(bins: int) -> Array:
     return np.arange(bins + 1) / bins
 
 
-def _on_edges(edges: Array) -> Array:
-    """For each edge, the most that is on it but for rounding, and two aliases from float32."""
-    aliases = edges.astype(np.float32), 1 - (1 - edges).astype(np.float32).astype(np.float64)
-    return np.stack([edges + 2**-52, *aliases], 1)
-
-
-def _lower_edges(bins: int) -> Array:
-    return np.concatenate([[-np.inf], width_edges(bins)[1:-1]])
-
-
 def width_bins(forecasts: Array, bins: int) -> Array:
-    """Bins are (a, b], and the outer two reach as far as they have to.
-
-    A forecast that is an edge but for rounding, such as 0.2 in float32 or 1 - 0.7, is on it.
-    """
-    indices = np.clip((forecasts * bins).astype(np.intp), 0, bins - 1)
-    lower = _lower_edges(bins)
-    near = np.nonzero(forecasts <= (lower + 2**-24)[indices])
-    close, (most, *aliases) = forecasts[near], _on_edges(lower[indices[near]]).T
-    indices[near] -= (close <= most) | (close == aliases[0]) | (close == aliases[1])
-    return indices
+    """The index of each forecast's bin of equal width."""
+    return reference.bin_indices(as_tensor(forecasts).double(), bins).numpy()
 
 
-def mass_edges(forecasts: Array, weights: Array | None, bins: int) -> Array:
-    """``bins + 1`` edges. Ties can make neighbours equal, which leaves a bin empty."""
+def mass_edges(forecasts: Tensor, weights: Tensor | None, bins: int) -> Array:
+    """``bins + 1`` edges with equal numbers of rows between them. Ties can leave a bin empty."""
     rows = len(forecasts)
     size, longer = divmod(rows, bins)
     cuts = np.arange(1, bins) * size + np.minimum(np.arange(1, bins), longer)
+    sides = torch.from_numpy(np.stack([cuts - 1, cuts])).to(forecasts.device)
     if weights is None:
-        ordered = np.sort(forecasts)
-        below, above = cuts - 1, cuts
+        ordered = sorted_values(forecasts)
     else:
-        # Equal forecasts are pooled, so that the order of their weights does not matter.
-        ordered, codes = np.unique(forecasts, return_inverse=True)
-        through = np.cumsum(np.bincount(codes, weights / weights.mean()))
-        below, above = through.searchsorted(cuts - 0.5), through.searchsorted(cuts + 0.5)
-    low, high = ordered.take(below, mode="clip"), ordered.take(above, mode="clip")
+        ordered, order = forecasts.sort()
+        sides = torch.searchsorted(
+            (weights / weights.mean())[order].cumsum(0), sides.double() + 0.5
+        )
+    low, high = to_host(ordered[sides.clamp(max=rows - 1)])
     middles = (low + high) / 2
     middles = np.where(middles < high, middles, low)  # two neighbouring floats have no middle
-    top = max(ordered[-1], 1)
+    top = max(float(ordered[-1]), 1)
     return np.concatenate([[0], np.where(cuts < rows, middles, top), [top]])
 
 
-def bin_pairs(pairs: Pairs, weights: Array | None, bins: int, binning: str) -> tuple[Array, Array]:
+def bin_pairs(pairs: Pairs, bins: int, binning: str) -> tuple[Tensor, Array]:
     """Each pair's bin, and the edges."""
     check_choice("binning", binning, ("width", "mass"))
     if binning == "width":
-        return width_bins(pairs.forecasts, bins), width_edges(bins)
-    edges = mass_edges(pairs.forecasts, weights, bins)
-    return edges[1:-1].searchsorted(pairs.forecasts), edges
+        return reference.bin_indices(pairs.forecasts, bins), width_edges(bins)
+    edges = mass_edges(pairs.forecasts, pairs.weights, bins)
+    inner = torch.from_numpy(edges[1:-1]).to(pairs.forecasts.device)
+    return torch.bucketize(pairs.forecasts, inner), edges
 
 
-def tally(cells: Array, pairs: Pairs, weights: Array | None, sets: int, bins: int) -> Totals:
-    """A pair's cell is its set times ``bins``, plus its bin."""
-    size, sides = sets * bins, 2 * cells + pairs.outcomes
-
-    def by_outcome(values: Array | None) -> tuple[Array, Array]:
-        sums = np.bincount(sides, values, 2 * size).reshape(sets, bins, 2).astype(np.float64)
-        return sums.sum(2), sums[..., 1]
-
-    rows, successes = by_outcome(None)
-    weighted = pairs.forecasts if weights is None else pairs.forecasts * weights
-    forecast = np.bincount(cells, weighted, size).reshape(sets, bins).astype(np.float64)
-    if weights is None:
-        return Totals(rows, rows, forecast, successes, rows, successes)
-    weight, outcome = by_outcome(weights)
-    return Totals(rows, weight, forecast, outcome, *by_outcome(weights**2))
-
-
-def _marginal_totals(chunk: Predictions, bins: int) -> Totals:
-    """Most of a long row falls in the first bin and is not the label, and is summed in bulk."""
-    probs, classes = chunk.probs(), chunk.classes
-    singled = probs > 1 / bins
-    singled[np.arange(len(chunk)), chunk.labels] = True
-    places = np.flatnonzero(singled)
-    rows, columns = np.divmod(places, classes)
-    pairs = Pairs(probs[rows, columns], chunk.labels[rows] == columns)
-    cells = columns * bins + width_bins(pairs.forecasts, bins)
-    weights = chunk.weights
-    totals = tally(cells, pairs, None if weights is None else weights[rows], classes, bins)
-
-    probs[rows, columns] = 0
-    rest = Totals(*np.zeros((6, classes, bins)))
-    rest.rows[:, 0] = len(chunk) - totals.rows.sum(1)
-    if weights is None:
-        rest.weight[:], rest.square[:] = rest.rows, rest.rows
-        rest.forecast[:, 0] = np.einsum("ij->j", probs)
-    else:
-        rest.weight[:, 0], rest.square[:, 0] = np.stack([weights, weights**2]) @ ~singled
-        rest.forecast[:, 0] = weights @ probs
-    return totals + rest
-
-
-def _set_totals(pairs: Pairs, weights: Array | None, bins: int, binning: str) -> Totals:
-    if binning == "width" and weights is None:
-        found = tally_widths(*pairs, _on_edges(_lower_edges(bins)))
-        if found is not None:
-            (rows, forecast), successes = found.sum(1).T[:, None], found[None, :, 1, 0]
-            return Totals(rows, rows, forecast, successes, rows, successes)
-    return tally(bin_pairs(pairs, weights, bins, binning)[0], pairs, weights, 1, bins)
-
-
-def _pair_totals(predictions: Predictions, level: str, bins: int, binning: str) -> Totals:
-    sets = (_set_totals(p, predictions.weights, bins, binning) for p in predictions.pairs(level))
-    return Totals(*np.concatenate([totals.fields() for totals in sets], 1))
+def sums_by_bin(pairs: Pairs, indices: Tensor, bins: int) -> Tensor:
+    """Sums [1, bins, fields] of pairs whose bins are given."""
+    return tally(new_sums(indices, bins, 1), pairs, indices).transpose(0, 1)
 
 
 def bin_totals(
-    predictions: Predictions, level: str | None, bins: int, binning: str = "width"
+    predictions: Predictions,
+    level: str | None,
+    bins: int,
+    binning: str = "width",
+    brief: bool = False,
 ) -> Totals:
+    """The totals at a level. Rows that are not yet checked are, a chunk at a time if possible."""
     level = predictions.level(level)
-    check_bins(bins, predictions.classes if level == "marginal" else 1)
+    sets = predictions.classes if level == "marginal" else 1
+    check_bins(bins, sets)
+    stats = ["confidence", "predicted" if level == "top_label" else "maximum"]
+    stats = stats[:1] if level == "positive" and not predictions.from_logits else stats
     if binning != "width":
-        return _pair_totals(predictions, level, bins, binning)
-    parts = (
-        _marginal_totals(chunk, bins)
-        if level == "marginal"
-        else _pair_totals(chunk, level, bins, binning)
-        for chunk in predictions.chunks(None if level == "marginal" else 1)
-    )
-    return sum(parts, next(parts))
+        each = with_stats(predictions, stats).pairs(level)
+        return Totals.of(
+            torch.cat([sums_by_bin(p, bin_pairs(p, bins, binning)[0], bins) for p in each])
+        )
+    sums = new_sums(predictions.labels, sets, bins, brief)
+    for chunk in predictions.chunks(1):
+        rows = with_stats(chunk, stats)
+        class_tally(sums, rows) if level == "marginal" else tally(sums, next(rows.pairs(level)))
+    return Totals.of(sums)
 
 
-def group_totals(
-    pairs: Pairs, weights: Array | None, codes: Array, groups: int, bins: int
-) -> Totals:
+def group_totals(pairs: Pairs, codes: Tensor | None, groups: int, bins: int) -> Totals:
+    """The totals of each group, whose index ``codes`` gives for each pair."""
     check_bins(bins, groups)
-    return tally(codes * bins + width_bins(pairs.forecasts, bins), pairs, weights, groups, bins)
+    return Totals.of(tally(new_sums(pairs.forecasts, groups, bins), pairs, codes))

@@ -8,11 +8,16 @@ import numpy as np
 from scipy.special import ndtr
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data, Seed, check_choice, check_integer, generator
+from fastcal._core import Array, Data, Predictions, Seed, check_choice, check_integer, generator
 from fastcal.metrics._kce import check_pairs, read_block_size
-from fastcal.metrics._kernel_problem import Bandwidth, KernelProblem, is_line, kernel_problem
-from fastcal.metrics._predictions import Predictions
-from fastcal.metrics._reading import LabelOptions, read
+from fastcal.metrics._kernel_problem import (
+    MOST_WIDENED,
+    Bandwidth,
+    KernelProblem,
+    is_line,
+    kernel_problem,
+)
+from fastcal.metrics._reading import LabelOptions, metric, read
 from fastcal.metrics._redraw import redraw_work, redrawn_statistics
 from fastcal.ops import LEVELS, MAX_WORK, check_work, work_limit
 
@@ -83,6 +88,7 @@ def _quick_draws(predictions: Predictions, levels: list[str], budget: float) -> 
     return min(int(budget / max(work, 1)) // 100 * 100 - 1, _DRAWS)
 
 
+@metric
 def calibration_test(
     probs: Data,
     labels: Data,
@@ -145,7 +151,8 @@ def calibration_test(
         method, draws = "redraw", draws or affordable
         if not is_line(predictions, levels[0]):
             share = math.sqrt(budget / redraw_work(predictions, "canonical", draws))
-            rows["canonical"] = max(int(len(predictions) * min(share, 1)), 2)
+            most = min(int(len(predictions) * min(share, 1)), MOST_WIDENED // predictions.classes)
+            rows["canonical"] = max(most, 2)
     if method == "block" or min(rows.values()) < len(predictions):
         predictions = predictions.take(random.permutation(len(predictions)))
 
@@ -156,7 +163,7 @@ def calibration_test(
         for each, count in rows.items()
     }
     if block_size is None:
-        values = redrawn_statistics(predictions, problems, draws, random)
+        values = redrawn_statistics(list(problems.values()), draws, random)
         verdict = _redraw_verdict(values, list(problems.values()))
     else:
         verdict = _block_verdict(list(problems.values()), block_size)

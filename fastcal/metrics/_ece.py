@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.special import betaincinv
 from torch import Tensor
 from typing_extensions import Unpack
 
+from fastcal import reference
 from fastcal._core import (
     Array,
     Data,
@@ -15,19 +17,22 @@ from fastcal._core import (
     check_flag,
     check_integer,
     in_kind,
+    to_host,
 )
 from fastcal.metrics._bins import (
     NORMS,
+    Totals,
     bin_pairs,
     bin_totals,
     check_bins,
     over_sets,
-    tally,
-    width_bins,
+    sums_by_bin,
 )
-from fastcal.metrics._reading import Options, read
+from fastcal.metrics._reading import Options, metric, read
+from fastcal.ops import new_sums, tally
 
 
+@metric
 def ece(
     probs: Data,
     labels: Data,
@@ -62,10 +67,11 @@ def ece(
     check_flag("debiased", debiased)
     if debiased and norm != "l2":
         raise ValueError(f"debiased=True needs norm='l2', got norm={norm!r}")
-    totals = bin_totals(read(probs, labels, options), level, bins, binning)
+    totals = bin_totals(read(probs, labels, options, ()), level, bins, binning, not debiased)
     return float(over_sets(totals.debiased_squares() if debiased else totals.errors(norm), norm))
 
 
+@metric
 def squared_ece(
     probs: Data,
     labels: Data,
@@ -79,19 +85,21 @@ def squared_ece(
 
     It is about 0 on average for a calibrated model, and so is the one to average over runs.
     """
-    totals = bin_totals(read(probs, labels, options), level, bins, binning)
+    totals = bin_totals(read(probs, labels, options, ()), level, bins, binning)
     return float(totals.debiased_squares().mean())
 
 
+@metric
 def ece_by_class(
     probs: Data, labels: Data, *, bins: int = 15, binning: str = "width", **options: Unpack[Options]
 ) -> Array | Tensor:
     """The ECE of each class's probability, over all rows: [C]. It names the bad classes."""
-    predictions = read(probs, labels, options)
-    errors = bin_totals(predictions, "marginal", bins, binning).errors("l1")
+    predictions = read(probs, labels, options, ())
+    errors = bin_totals(predictions, "marginal", bins, binning, brief=True).errors("l1")
     return in_kind(errors, predictions.device)
 
 
+@metric
 def classwise_ece(
     probs: Data, labels: Data, *, bins: int = 15, binning: str = "width", **options: Unpack[Options]
 ) -> float:
@@ -99,6 +107,7 @@ def classwise_ece(
     return ece(probs, labels, bins=bins, level="marginal", binning=binning, **options)
 
 
+@metric
 def simplex_ece(probs: Data, labels: Data, *, edges: int = 15, **options: Unpack[Options]) -> float:
     """The L1 gap between mean forecast and mean one-hot label, over cells of the simplex.
 
@@ -111,20 +120,19 @@ def simplex_ece(probs: Data, labels: Data, *, edges: int = 15, **options: Unpack
     if check_integer("edges", edges, 2) > 10**6:
         raise ValueError(f"edges must be at most 1000000, got {edges}")
     predictions = read(probs, labels, options)
-    kind = np.min_scalar_type(edges)
-    cells = np.concatenate(
-        [
-            width_bins(chunk.probs(), edges - 1).astype(kind, order="C")
-            for chunk in predictions.chunks()
-        ]
-    )
-    codes = np.unique(cells.view(f"V{cells[0].nbytes}")[:, 0], return_inverse=True)[1]
-    weights = np.ones(len(predictions)) if predictions.weights is None else predictions.weights
+    # A cell is named by two random sums of its coordinates, modulo 2^64. The chance that two cells
+    # share both is under 2^-88.
+    draws = np.random.default_rng(0).integers(-(2**63), 2**63, (2, predictions.classes))
+    factors = torch.from_numpy(draws).to(predictions.labels.device)
+    cells = (reference.bin_indices(chunk.probs(), edges - 1) for chunk in predictions.chunks())
+    keys = torch.cat([(cell[:, None] * factors).sum(2) for cell in cells])
+    names, codes = np.unique(to_host(keys).view("V16")[:, 0], return_inverse=True)
+    sets = torch.from_numpy(codes).to(keys.device)
     gaps = (
-        np.abs(np.bincount(codes, weights * (outcomes - forecasts))).sum()
-        for forecasts, outcomes in predictions.pairs("marginal")
+        tally(new_sums(sets, len(names), 1, brief=True), pairs, sets)[..., 0].abs().sum()
+        for pairs in predictions.pairs("marginal")
     )
-    return float(sum(gaps) / weights.sum())
+    return float(sum(gaps)) / predictions.total
 
 
 def binomial_interval(share: Array, rows: Array, confidence: float) -> tuple[Array, Array]:
@@ -146,6 +154,7 @@ class ReliabilityBins(NamedTuple):
     high: Array | Tensor
 
 
+@metric
 def reliability_bins(
     probs: Data,
     labels: Data,
@@ -170,8 +179,8 @@ def reliability_bins(
         check_choice("level", level, ("positive", "top_label"))
     predictions = read(probs, labels, options)
     (pairs,) = predictions.pairs(predictions.level(level))
-    indices, edges = bin_pairs(pairs, predictions.weights, bins, binning)
-    totals = tally(indices, pairs, predictions.weights, 1, bins)
+    indices, edges = bin_pairs(pairs, bins, binning)
+    totals = Totals.of(sums_by_bin(pairs, indices, bins))
     filled = totals.rows > 0
     frequency = totals.frequencies[filled]
     columns = (

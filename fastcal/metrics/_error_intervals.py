@@ -1,32 +1,21 @@
-"""Intervals for squared calibration errors, and the ECE that noise alone would give.
+"""Intervals for squared calibration errors.
 
 An unbiased estimate U of a squared error t has variance V0 + V1. V0 is there even at t = 0, where
 U is as skewed as a chi-square; V1 grows in proportion to t. So U plus or minus some standard errors
 fails near 0. These intervals instead hold every t that U would not be surprising for.
 """
 
-import dataclasses
 import math
 
 import numpy as np
 from scipy.special import ndtri
 from typing_extensions import Unpack
 
-from fastcal._core import (
-    Array,
-    Data,
-    LateProgress,
-    Seed,
-    check_choice,
-    check_confidence,
-    check_integer,
-    generator,
-)
-from fastcal.metrics._bins import NORMS, bin_pairs, bin_totals, check_bins, over_sets, tally
+from fastcal._core import Array, Data, check_confidence, to_host
+from fastcal.metrics._bins import bin_totals, over_sets
 from fastcal.metrics._kce import check_pairs
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
-from fastcal.metrics._predictions import row_slices
-from fastcal.metrics._reading import Options, read
+from fastcal.metrics._reading import Options, metric, read
 from fastcal.metrics._score_intervals import Interval
 from fastcal.ops import MAX_WORK, detailed_sums
 
@@ -56,6 +45,7 @@ def _mean_sd(variances: Array) -> float:
     return float(np.sqrt(variances).mean())
 
 
+@metric
 def ece_interval(
     probs: Data,
     labels: Data,
@@ -72,7 +62,7 @@ def ece_interval(
     on the wide side, most of all at the marginal level.
     """
     z = _critical_value(confidence)
-    totals = bin_totals(read(probs, labels, options), level, bins, binning)
+    totals = bin_totals(read(probs, labels, options, ()), level, bins, binning)
     squares, rows = totals.debiased_squares(), totals.effective_rows
     # As Agresti and Coull do: a bin without one miss must not look free of noise.
     frequencies = (totals.frequencies * rows + z**2 / 2) / (rows + z**2)
@@ -91,6 +81,7 @@ def ece_interval(
     return Interval(estimate, math.sqrt(low), max(min(math.sqrt(high), 1.0), estimate))
 
 
+@metric
 def skce_interval(
     probs: Data,
     labels: Data,
@@ -111,62 +102,17 @@ def skce_interval(
     predictions = read(probs, labels, options)
     check_pairs(predictions, 4)
     problem = kernel_problem(predictions, level, kernel, bandwidth, max_work)
-    sums = detailed_sums(problem.points, problem.residuals, problem.kernel, problem.bandwidths)
-    by_row = problem.factor * (problem.residuals * sums.smoothed).sum((0, 2)).cpu().numpy()
-    row_weights = problem.weights * (len(predictions) - problem.weights)
+    weights = to_host(problem.rows.counts)
+    by_row, observed_sd = np.zeros_like(weights), 0.0
+    for part in problem.parts(len(weights)):
+        bandwidths = problem.bandwidths_of(part)
+        sums = detailed_sums(part.points, part.residuals, problem.kernel, bandwidths)
+        by_row += problem.factor * to_host((part.residuals * sums.smoothed).sum((0, 2)))
+        observed_sd += problem.factor * float((2 * sums.squares.clamp(min=0)).sqrt().sum())
+    row_weights = weights * (len(weights) - weights)
     pairs = row_weights.sum()
     estimate = float(by_row.sum() / pairs)
-    observed_sd = problem.factor * float((2 * sums.squares.clamp(min=0)).sqrt().sum())
     null_sd = max(observed_sd, problem.null_sd(len(predictions))) / pairs
     jackknife_sd = 2 * math.sqrt(np.square(by_row - estimate * row_weights).sum()) / pairs
     low, high = _ends(estimate, null_sd, jackknife_sd, null_sd / math.sqrt(2), z)
     return Interval(estimate, float(min(low, estimate)), float(high))
-
-
-def ece_noise_floor(
-    probs: Data,
-    labels: Data,
-    *,
-    bins: int = 15,
-    level: str | None = None,
-    binning: str = "width",
-    norm: str = "l1",
-    draws: int = 200,
-    random_state: Seed = None,
-    **options: Unpack[Options],
-) -> float:
-    """The mean :func:`ece` that these predictions would show if they were perfectly calibrated.
-
-    Outcomes are drawn from the forecasts ``draws`` times. The labels only say which rows to ignore.
-    Weights must not depend on the labels, as those that undo a resampling of classes do.
-
-    Example:
-        >>> floor = fastcal.metrics.ece_noise_floor([0.5] * 100, [1] * 100, random_state=0)
-        >>> round(floor, 2)
-        0.04
-    """
-    check_bins(bins)
-    check_choice("norm", norm, NORMS)
-    draws, random = check_integer("draws", draws, 1), generator(random_state)
-    predictions = read(probs, labels, options)
-    level, weights = predictions.level(level), predictions.weights
-    errors = np.empty((predictions.classes if level == "marginal" else 1, draws))
-    with LateProgress("noise floor") as progress:
-        for index, pairs in enumerate(predictions.pairs(level)):
-            indices = bin_pairs(pairs, weights, bins, binning)[0]
-            totals = tally(indices, pairs, weights, 1, bins)
-            order, filled = np.argsort(indices, kind="stable"), np.flatnonzero(totals.rows)
-            starts, forecasts = indices[order].searchsorted(filled), pairs.forecasts[order]
-            ordered_weights = None if weights is None else weights[order]
-            for part in row_slices(draws, max(len(order), bins)):
-                drawn = random.random((len(errors[index, part]), len(order))) < forecasts
-                outcome = np.zeros((len(drawn), bins))
-                outcome[:, filled] = np.add.reduceat(
-                    drawn if ordered_weights is None else drawn * ordered_weights,
-                    starts,
-                    1,
-                    np.float64,
-                )
-                errors[index, part] = dataclasses.replace(totals, outcome=outcome).errors(norm)
-                progress((index + part.start / draws) / len(errors))
-    return float(over_sets(errors, norm).mean())

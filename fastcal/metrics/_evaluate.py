@@ -4,14 +4,13 @@ import math
 
 from typing_extensions import Unpack
 
-from fastcal._core import Data, Seed, check_devices, generator
-from fastcal.metrics._accumulator import summarise
+from fastcal._core import Data, Predictions, Seed, check_devices, check_number, generator
+from fastcal.metrics._accumulator import Summary
 from fastcal.metrics._feature_groups import worst_group
 from fastcal.metrics._groups import errors_by_group
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
-from fastcal.metrics._predictions import Predictions
-from fastcal.metrics._ranking import auc_and_average_precision
-from fastcal.metrics._reading import Options, read
+from fastcal.metrics._ranking import checked_ranking
+from fastcal.metrics._reading import Options, metric, read
 from fastcal.metrics._scores import ZERO_PROBABILITY
 from fastcal.metrics._smooth import smooth_error
 from fastcal.ops import check_bandwidth
@@ -33,6 +32,7 @@ def _kernel_errors(predictions: Predictions, bandwidth: Bandwidth, seed: Seed) -
     }
 
 
+@metric
 def evaluate(
     probs: Data,
     labels: Data,
@@ -62,9 +62,11 @@ def evaluate(
     check_bandwidth(bandwidth)
     check_devices(probs=probs, features=features, groups=groups)
     predictions = read(probs, labels, options)
-    summary = summarise(predictions, level, bins, zero_probability).metrics()
+    check_number("zero_probability", zero_probability, 0, 1)
+    sums = Summary.empty(predictions, level, bins).add_rows(predictions, level)
+    summary = sums.metrics(level, zero_probability)
     del summary["group_y_ece"]  # not a calibration error
-    auc, average_precision = auc_and_average_precision(predictions)
+    auc, average_precision = checked_ranking(predictions)
     found = {"accuracy": summary["accuracy"], "auc": auc, "average_precision": average_precision}
     found |= summary | {"smooth_ece": smooth_error(predictions, level)}
     if features is not None:

@@ -1,17 +1,28 @@
 """GroupX_ECE: the worst ECE among the groups that pairs of features cut out."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data, as_floats, check_devices, check_finite_rows
-from fastcal.metrics._bins import check_bins, width_bins
-from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.metrics._reading import Options, read
+from fastcal import reference
+from fastcal._core import (
+    Data,
+    Pairs,
+    Predictions,
+    as_float_tensor,
+    check_devices,
+    check_finite_rows,
+    computable,
+    sorted_values,
+    to_host,
+    warn_caller,
+)
+from fastcal.metrics._bins import check_bins
+from fastcal.metrics._reading import Options, metric, read
 from fastcal.ops import quadrant_sums
 
 _MAX_FEATURES = 4096  # whose pairs take over 1 GB
@@ -27,45 +38,41 @@ class FeatureGroup(NamedTuple):
     share: float  # of the rows
 
 
-def _read_features(features: Data, predictions: Predictions) -> Array:
-    table = as_floats("features", features)
+def _read_features(features: Data, predictions: Predictions) -> Tensor:
+    table = as_float_tensor("features", features)
     if table.shape[:-1] != predictions.shape or table.shape[-1] < 2:
         raise ValueError(
-            f"features must have shape {[*predictions.shape, 'D']} with D >= 2, got {table.shape}"
+            f"features must have shape {[*predictions.shape, 'D']} with D >= 2, "
+            f"got {tuple(table.shape)}"
         )
     if table.shape[-1] > _MAX_FEATURES:
         raise ValueError(
             f"features has {table.shape[-1]} columns, past the limit of {_MAX_FEATURES}. "
             "Choose among them, or name the groups for ece_by_group."
         )
-    table = table.reshape(-1, table.shape[-1])
-    check_finite_rows("features", table, predictions.kept)
-    return table if predictions.kept is None else table[predictions.kept]
+    (table,) = computable(predictions.replace(scores=table.to(predictions.labels.device)).gather())
+    check_finite_rows("features", table, predictions.rows)
+    return table
 
 
-def _weighted_median(column: Array, weights: Array) -> float:
-    order = np.argsort(column)
+def _weighted_median(column: Tensor, weights: Tensor) -> Tensor:
+    ordered, order = column.sort()
     half = weights.sum() / 2 * (1 - 1e-12)  # equal weights must not miss it by rounding
-    return column[order[np.cumsum(weights[order]).searchsorted(half)]]
+    return ordered[torch.searchsorted(weights[order].cumsum(0), half)]
 
 
-def _lower_medians(table: Array, weights: Array | None) -> Array:
-    if weights is not None:
-        return np.array([_weighted_median(column, weights) for column in table.T])
-    columns, middle = table.T.copy(), (len(table) - 1) // 2
-    # NumPy selects faster than it sorts, except among a few distinct values.
-    are_tied = (np.diff(np.sort(table[:8], 0), axis=0) == 0).sum(0) > 3
-    for column, is_tied in zip(columns, are_tied.tolist(), strict=True):
-        column.sort() if is_tied else column.partition(middle)
-    return columns[:, middle]
+def _lower_medians(table: Tensor, weights: Tensor | None) -> Tensor:
+    if weights is None:
+        return sorted_values(table.T.contiguous())[:, (len(table) - 1) // 2]
+    return torch.stack([_weighted_median(column, weights) for column in table.T])
 
 
-def _gaps_and_sizes(above: Array, pairs: Pairs, weights: Array, bins: int) -> Array:
-    indices = width_bins(pairs.forecasts, bins).astype(np.min_scalar_type(bins))
-    order = np.argsort(indices, kind="stable")
-    by_row = above, weights * (pairs.outcomes - pairs.forecasts), weights
-    arrays = *(array.take(order, 0) for array in by_row), np.bincount(indices)
-    return quadrant_sums(*map(torch.from_numpy, arrays)).numpy()
+def _gaps_and_sizes(above: Tensor, pairs: Pairs, weights: Tensor, bins: int) -> Tensor:
+    indices = reference.bin_indices(pairs.forecasts, bins)
+    order = indices.argsort(stable=True)
+    by_row = above, weights * (pairs.outcomes.double() - pairs.forecasts), weights
+    above, residuals, weights = (values.index_select(0, order) for values in by_row)
+    return quadrant_sums(above, residuals, weights, indices.bincount())
 
 
 def worst_group(
@@ -76,14 +83,14 @@ def worst_group(
     table = _read_features(features, predictions)
     medians = _lower_medians(table, predictions.weights)
     above = table > medians
-    weights = np.ones(len(table)) if predictions.weights is None else predictions.weights
+    weights = predictions.counts
     parts = (_gaps_and_sizes(above, pairs, weights, bins) for pairs in predictions.pairs(level))
-    gaps, sizes = sum(parts, next(parts))
-    total = weights.sum() * (predictions.classes if level == "marginal" else 1)
+    gaps, sizes = to_host(sum(parts, next(parts)))
+    total = predictions.total * (predictions.classes if level == "marginal" else 1)
     eligible = np.flatnonzero((sizes >= total * (0.25 - 1e-12)) & (sizes <= total * (0.75 + 1e-12)))
     if len(eligible) == 0:
         message = "No pair of features has a group with between 1/4 and 3/4 of the rows."
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn_caller(message, RuntimeWarning)
         return None
     worst = eligible[(gaps.take(eligible) / sizes.take(eligible)).argmax()]
     first, second, is_first_above, is_second_above = map(int, np.unravel_index(worst, gaps.shape))
@@ -97,6 +104,7 @@ def worst_group(
     )
 
 
+@metric
 def worst_feature_group(
     probs: Data,
     labels: Data,
@@ -111,6 +119,7 @@ def worst_feature_group(
     return worst_group(read(probs, labels, options), features, level, bins)
 
 
+@metric
 def group_x_ece(
     probs: Data,
     labels: Data,

@@ -1,47 +1,64 @@
 """The ECE within groups that are given: by the user, or by the true label."""
 
+import math
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data, check_devices, distinct, one_per_row, read_names
-from fastcal.metrics._bins import group_totals
-from fastcal.metrics._predictions import Predictions
-from fastcal.metrics._reading import Options, read
+from fastcal._core import (
+    Array,
+    Data,
+    Predictions,
+    check_devices,
+    distinct,
+    one_per_row,
+    read_names,
+    to_host,
+)
+from fastcal.metrics._bins import check_bins
+from fastcal.metrics._reading import Options, metric, read
+from fastcal.ops import new_sums, tally
 
 _MOST_GROUPS = 10_000
 
 
-def read_grouping(argument: str, values: object, rows: Predictions) -> tuple[list[Any], Array]:
+def read_grouping(
+    argument: str, values: object, rows: Predictions, most: float = _MOST_GROUPS
+) -> tuple[list[Any], Tensor]:
+    """The names of the rows' groups, and each row's index among them, on the rows' device."""
     given = one_per_row(argument, read_names(argument, values), rows.shape)
     names, codes = distinct(argument, given, rows.kept)
-    if len(names) > _MOST_GROUPS:
+    if len(names) > most:
         raise ValueError(
-            f"{argument} must have at most {_MOST_GROUPS:,} different values, got {len(names):,}. "
+            f"{argument} must have at most {most:,} different values, got {len(names):,}. "
             "Cut a number into ranges first."
         )
-    return names, codes
+    return names, torch.from_numpy(codes).to(rows.labels.device)
 
 
-def _errors(predictions: Predictions, codes: Array, level: str | None, bins: int) -> Array:
+def _errors(predictions: Predictions, codes: Tensor, level: str | None, bins: int) -> Array:
+    """Each group's ECE. At the marginal level that is the mean over the classes."""
     groups = int(codes.max()) + 1
-    total, sets = np.zeros(groups), 0
+    check_bins(bins, groups)
+    total = codes.new_zeros(groups, 2, dtype=torch.float64)
     for pairs in predictions.pairs(predictions.level(level)):
-        total += group_totals(pairs, predictions.weights, codes, groups, bins).errors("l1")
-        sets += 1
-    return total / sets
+        total += tally(new_sums(codes, groups, bins, brief=True), pairs, codes).abs_().sum(1)
+    gaps, weights = to_host(total).T
+    return gaps / np.where(weights > 0, weights, np.inf)
 
 
 def errors_by_group(
     predictions: Predictions, groups: Data, level: str | None, bins: int
 ) -> dict[Any, float]:
-    given = one_per_row("groups", read_names("groups", groups), predictions.shape)
-    names, codes = distinct("groups", given, predictions.kept)
+    names, codes = read_grouping("groups", groups, predictions, math.inf)
     errors = zip(names, _errors(predictions, codes, level, bins).tolist(), strict=True)
     return dict(sorted(errors, key=lambda item: -item[1]))
 
 
+@metric
 def ece_by_group(
     probs: Data,
     labels: Data,
@@ -64,6 +81,7 @@ def ece_by_group(
     return errors_by_group(read(probs, labels, options), groups, level, bins)
 
 
+@metric
 def group_ece(
     probs: Data,
     labels: Data,
@@ -77,6 +95,7 @@ def group_ece(
     return max(ece_by_group(probs, labels, groups, bins=bins, level=level, **options).values())
 
 
+@metric
 def group_y_ece(
     probs: Data,
     labels: Data,

@@ -8,32 +8,37 @@ accuracy. For that, use ``calibration_test`` and ``kce_upper_bound``.
 import math
 
 import numpy as np
+import torch
 
 from fastcal._core import (
     Array,
     Data,
+    as_float_tensor,
     as_floats,
     check_confidence,
     check_devices,
-    check_flag,
     check_integer,
     check_number,
+    class_axis,
+    read_scores,
     read_weights,
+    to_host,
 )
 from fastcal.metrics._kce import sampling_margin
-from fastcal.metrics._predictions import Predictions
-from fastcal.metrics._reading import check_scores
+from fastcal.metrics._reading import metric, with_stats
 
 
 def _row_errors(
-    probs: Data, anchors: Data, from_logits: bool, sample_weight: Data | None
+    probs: Data, anchors: Data, from_logits: bool, class_dim: int | None, sample_weight: Data | None
 ) -> tuple[Array, Array | None]:
-    check_flag("from_logits", from_logits)
     check_devices(probs=probs, anchors=anchors, sample_weight=sample_weight)
-    scores, levels = as_floats("probs", probs), as_floats("anchors", anchors)
-    if scores.ndim != 3 or scores.size == 0 or scores.shape[2] < 2:
-        raise ValueError(f"probs must have shape [N, K, C] and some rows, got {scores.shape}")
-    shape = scores.shape[:2]
+    scores, levels = as_float_tensor("probs", probs), as_floats("anchors", anchors)
+    given = tuple(scores.shape)
+    if scores.ndim == 3:
+        scores = scores.movedim(class_axis("probs", given, None, class_dim), -1)
+    if scores.ndim != 3 or scores.numel() == 0 or scores.shape[2] < 2:
+        raise ValueError(f"probs must have shape [N, K, C] and some rows, got {given}")
+    shape = tuple(scores.shape[:2])
     if levels.shape not in (shape, shape[1:]):
         raise ValueError(f"anchors must have shape {shape} or {shape[1:]}, got {levels.shape}")
     outside = ~((levels >= 0) & (levels <= 1))
@@ -42,16 +47,21 @@ def _row_errors(
     weights = read_weights(sample_weight, shape[:1])
     if weights is not None and not weights.any():
         raise ValueError("sample_weight must not be 0 in every row")
-    confidences = np.empty(shape)
-    for anchor in range(shape[1]):
-        check_scores(scores[:, anchor], from_logits)
-        rows = Predictions(scores[:, anchor], np.zeros(shape[0], np.int64), None, from_logits)
-        confidences[:, anchor] = rows.confidence()
-    return np.abs(np.sort(confidences) - np.sort(levels)).mean(1), weights
+    # An anchor is read at a time, so that an error names the row of the first axis.
+    each = (read_scores("probs", rows, from_logits) for rows in scores.unbind(1))
+    confidences = torch.stack([with_stats(x, ["confidence"]).stats["confidence"] for x in each], 1)
+    errors = np.abs(np.sort(to_host(confidences)) - np.sort(levels)).mean(1)
+    return errors, None if weights is None else to_host(weights)
 
 
+@metric
 def mpaic_error(
-    probs: Data, anchors: Data, *, from_logits: bool = False, sample_weight: Data | None = None
+    probs: Data,
+    anchors: Data,
+    *,
+    from_logits: bool = False,
+    class_dim: int | None = None,
+    sample_weight: Data | None = None,
 ) -> float:
     """The mean of |confidence - anchor|, once each row's confidences are sorted over its anchors.
 
@@ -65,16 +75,18 @@ def mpaic_error(
         >>> fastcal.metrics.mpaic_error([[[1.0, 0.0], [0.5, 0.5]]], [0.5, 1.0])
         0.0
     """
-    errors, weights = _row_errors(probs, anchors, from_logits, sample_weight)
+    errors, weights = _row_errors(probs, anchors, from_logits, class_dim, sample_weight)
     return float(np.average(errors, weights=weights))
 
 
+@metric
 def mpaic_delta(
     probs: Data,
     anchors: Data,
     *,
     epsilon: float,
     from_logits: bool = False,
+    class_dim: int | None = None,
     sample_weight: Data | None = None,
 ) -> float:
     """The share of rows whose own :func:`mpaic_error` is above epsilon.
@@ -82,7 +94,7 @@ def mpaic_delta(
     It estimates the delta for which the head is (epsilon, delta)-mPAIC.
     """
     check_number("epsilon", epsilon, 0, 1)
-    errors, weights = _row_errors(probs, anchors, from_logits, sample_weight)
+    errors, weights = _row_errors(probs, anchors, from_logits, class_dim, sample_weight)
     return float(np.average(errors > epsilon, weights=weights))
 
 

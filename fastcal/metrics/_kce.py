@@ -1,23 +1,24 @@
 """The kernel calibration errors."""
 
 import math
-import warnings
 
 import numpy as np
 from typing_extensions import Unpack
 
 from fastcal._core import (
     Data,
+    Predictions,
     Seed,
     check_choice,
     check_confidence,
     check_integer,
     check_number,
     generator,
+    to_host,
+    warn_caller,
 )
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
-from fastcal.metrics._predictions import Predictions
-from fastcal.metrics._reading import LabelOptions, Options, read
+from fastcal.metrics._reading import LabelOptions, Options, metric, read
 from fastcal.ops import MAX_WORK
 
 _TERM_BOUND = 2  # no |h_ij| is larger, with any of the kernels
@@ -42,7 +43,7 @@ def read_block_size(
 
 
 def _looks_sorted(predictions: Predictions) -> bool:
-    for column in (predictions.labels, predictions.confidence()):
+    for column in map(to_host, (predictions.labels, predictions.stats["confidence"])):
         centred = column - column.mean()
         spread = np.square(centred).sum()
         if np.ptp(column) and (centred[1:] * centred[:-1]).sum() > 8 * spread / len(column) ** 0.5:
@@ -50,6 +51,7 @@ def _looks_sorted(predictions: Predictions) -> bool:
     return False
 
 
+@metric
 def skce(
     probs: Data,
     labels: Data,
@@ -96,7 +98,7 @@ def skce(
             predictions = predictions.take(generator(random_state).permutation(len(predictions)))
         elif block_size < len(predictions) and _looks_sorted(predictions):
             message = "The rows look sorted, which biases blocks. Pass random_state to shuffle."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn_caller(message, RuntimeWarning)
     elif block_size is not None:
         raise ValueError(f"block_size needs estimator='block', got estimator={estimator!r}")
     elif estimator == "unbiased":
@@ -105,6 +107,7 @@ def skce(
     return problem.biased() if estimator == "biased" else problem.unbiased(block_size)
 
 
+@metric
 def kce(
     probs: Data,
     labels: Data,
@@ -129,6 +132,7 @@ def sampling_margin(rows: int, confidence: float) -> float:
     return math.sqrt(_TERM_BOUND / rows) * (2 + math.sqrt(-2 * math.log1p(-confidence)))
 
 
+@metric
 def kce_upper_bound(
     probs: Data,
     labels: Data,

@@ -1,15 +1,16 @@
-"""Predictions as the points and residuals of kernel sums."""
+"""Predictions as the points and residuals of kernel sums, widened a bounded part at a time."""
 
 import dataclasses
 import math
-from typing import TypeAlias
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Array, check_choice, check_number
-from fastcal.metrics._predictions import Predictions
+from fastcal._core import Array, Predictions, check_choice, check_number, computable, to_host
 from fastcal.ops import (
     LEVELS,
     check_bandwidth,
@@ -24,6 +25,7 @@ Bandwidth: TypeAlias = str | float | Tensor
 _KERNELS = {"rbf": "rbf", "laplacian": "laplacian", "laplacian_tv": "manhattan_laplacian"}
 _MEDIAN_ROWS = 4096  # for blocks, which are used where all pairs are too many
 _QUICK_WORK = 2.5e10
+MOST_WIDENED = 2**23  # scores at a time, unless the caller asks for larger blocks
 
 
 def is_line(predictions: Predictions, level: str) -> bool:
@@ -39,92 +41,150 @@ def pair_work(predictions: Predictions, level: str, block_size: int | None = Non
 
 def quick_block_size(predictions: Predictions, level: str) -> int:
     """The largest size that takes seconds, evened out so that few rows are left over."""
-    rows = len(predictions)
+    rows, classes = len(predictions), predictions.classes
     if is_line(predictions, level):
         return rows
-    cost = predictions.classes + 8  # the kernel itself costs about eight classes
-    return rows // math.ceil(rows / max(int(2 * _QUICK_WORK / (rows * cost)), 3))
+    cost = classes + 8  # the kernel itself costs about eight classes
+    most = min(int(2 * _QUICK_WORK / (rows * cost)), MOST_WIDENED // classes)
+    return rows // math.ceil(rows / max(most, 3))
 
 
-def _positive_shares(predictions: Predictions) -> Array:
-    if predictions.from_logits or predictions.scores.ndim == 1:
-        return predictions.column(1)
-    negative, positive = predictions.scores.T.astype(np.float64)
-    return positive / (negative + positive)
-
-
-def _lines(predictions: Predictions, level: str) -> tuple[Array, Array]:
-    """Points [B, N], and the class that each one forecasts."""
-    if predictions.classes == 2:  # whose two marginal sums are equal
-        shares = _positive_shares(predictions)[None]
-        if level == "top_label":
-            return np.maximum(shares, 1 - shares), shares > 1 - shares
-        return shares, np.ones((1, 1), dtype=np.int64)
-    if level == "top_label":
-        return predictions.confidence()[None], predictions.predicted[None]
-    return np.stack(list(predictions.columns())), np.arange(predictions.classes)[:, None]
-
-
-@dataclasses.dataclass(frozen=True)
-class KernelProblem:
-    """h_ij is ``factor`` times the sum over B sets of k(z_i, z_j) <r_i, r_j>."""
+class Part(NamedTuple):
+    """B sets of points, of which each has a kernel sum of its own."""
 
     points: Tensor  # [B, N, D]
     residuals: Tensor  # [B, N, D], times the weights
-    weights: Array  # [N], with mean 1
-    events: Array | None  # on a line, the class that each point forecasts
+    weights: Tensor  # [N]
+    events: Tensor | None  # on a line, the class that each point forecasts
+    first_set: int = 0
+    first_row: int = 0
+
+
+def _whole_rows(rows: Predictions, first_row: int = 0) -> Part:
+    # A float32 softmax would not tell confident rows apart.
+    (points,) = [rows.probs()] if rows.from_logits else computable(rows.gather())
+    residuals, labels = -points, rows.labels[:, None]
+    residuals.scatter_(1, labels, residuals.gather(1, labels) + 1).mul_(rows.counts[:, None])
+    return Part(points[None], residuals[None], rows.counts, None, 0, first_row)
+
+
+def _lines(rows: Predictions, level: str, classes: range) -> Part:
+    """These are on the CPU, where a sort and a scan replace the pairs."""
+    if rows.classes == 2:  # whose two marginal sums are equal
+        shares = rows.column(1)
+        if rows.scores.shape[-1] == 2 and not rows.from_logits:
+            shares = shares / rows.gather().double().sum(1)
+        lines, events = shares[None], torch.ones(1, 1, dtype=torch.int64)
+        if level == "top_label":
+            lines, events = torch.maximum(lines, 1 - lines), (lines > 1 - lines).long()
+    elif level == "top_label":
+        lines, events = rows.stats["confidence"][None], rows.predicted[None]
+    else:
+        lines, events = torch.stack([*rows.columns(classes)]), torch.tensor(classes)[:, None]
+    lines, events, weights = lines.cpu(), events.cpu(), rows.counts.cpu()
+    residuals = (rows.labels.cpu() == events).double().sub_(lines).mul_(weights)
+    return Part(lines[..., None], residuals[..., None], weights, events, classes.start)
+
+
+@dataclasses.dataclass
+class KernelProblem:
+    """h_ij is ``factor`` times the sum over the sets of k(z_i, z_j) <r_i, r_j>."""
+
+    rows: Predictions  # whose weights have the mean 1
+    level: str
     kernel: str
-    bandwidths: Tensor  # [B], in the points' own distance
-    stretch: float  # true distances over that one
-    factor: float
+    stretch: float  # true distances over those of the points
+    bandwidths: Tensor = dataclasses.field(init=False)  # of each set, in the points' own distance
+
+    @property
+    def sets(self) -> int:
+        return self.rows.classes if self.level == "marginal" and self.rows.classes > 2 else 1
+
+    @property
+    def factor(self) -> float:
+        return 2 / self.sets if is_line(self.rows, self.level) else 1.0
 
     @property
     def bandwidth(self) -> float:
         return float(self.bandwidths[0]) * self.stretch
 
-    def _block_sums(self, values: Tensor, bandwidths: Tensor, size: int) -> Array:
-        sets, rows, dim = self.points.shape
+    @cached_property
+    def whole(self) -> Part:
+        if is_line(self.rows, self.level):
+            return _lines(self.rows, self.level, range(self.sets))
+        return _whole_rows(self.rows)
+
+    def parts(self, size: int) -> Iterator[Part]:
+        """The whole in parts, by sets or by whole blocks of ``size`` rows."""
+        count, classes = len(self.rows), self.rows.classes
+        if count * classes > MOST_WIDENED and self.sets > 1:
+            step = max(MOST_WIDENED // count, 1)
+            for first in range(0, classes, step):
+                yield _lines(self.rows, self.level, range(classes)[first : first + step])
+        elif count * classes > MOST_WIDENED and size < count and not is_line(self.rows, self.level):
+            step = max(MOST_WIDENED // (size * classes), 1) * size
+            for first in range(0, count - size + 1, step):
+                yield _whole_rows(self.rows.take(slice(first, first + step)), first)
+        else:
+            yield self.whole
+
+    def bandwidths_of(self, part: Part) -> Tensor:
+        return self.bandwidths[part.first_set : part.first_set + len(part.points)]
+
+    def _block_sums(self, part: Part, values: Tensor, size: int, narrowing: float = 1) -> Array:
+        sets, rows, dim = part.points.shape
         blocks = rows // size
         points, values = (
-            x[:, : blocks * size].reshape(-1, size, dim) for x in (self.points, values)
+            x[:, : blocks * size].reshape(-1, size, dim) for x in (part.points, values)
         )
-        sums = kernel_sums(points, values, self.kernel, bandwidths.repeat_interleave(blocks))
-        return sums.cpu().numpy().reshape(sets, blocks).sum(0)
+        bandwidths = (self.bandwidths_of(part) / narrowing).repeat_interleave(blocks)
+        sums = kernel_sums(points, values, self.kernel, bandwidths)
+        return to_host(sums).reshape(sets, blocks).sum(0)
 
     def block_estimates(self, size: int) -> tuple[Array, Array]:
         """For each run of ``size`` rows, the weighted sum of h_ij over i != j, and its weight."""
-        sums = self.factor * self._block_sums(self.residuals, self.bandwidths, size)
-        weights = self.weights[: len(sums) * size].reshape(-1, size)
+        sums = np.zeros(len(self.rows) // size)
+        for part in self.parts(size):
+            found = self._block_sums(part, part.residuals, size)
+            sums[part.first_row // size :][: len(found)] += self.factor * found
+        weights = to_host(self.rows.counts)[: len(sums) * size].reshape(-1, size)
         return sums, 2 * (weights[:, 1:] * weights[:, :-1].cumsum(1)).sum(1)
 
     def null_sd(self, size: int) -> float:
-        """Of the sum over all blocks, if labels followed the forecasts: exact on one line, and
-        otherwise a little less. Residuals cannot show it in a sample with next to no wrong rows."""
-        squares = torch.from_numpy(self.weights**2).to(self.points)[:, None]
-        variances = (self.points * (1 - self.points)).clamp_(min=0).mul_(squares)
+        """The standard deviation of the sum over all blocks, if labels followed the forecasts.
+
+        It is exact on one line, and otherwise a little less. Residuals cannot show it in a sample
+        with next to no wrong rows.
+        """
         # The square of either kernel is the same kernel at a narrower bandwidth.
-        narrower = self.bandwidths / (math.sqrt(2) if self.kernel == "rbf" else 2)
-        total = self._block_sums(variances, narrower, size).sum()
+        narrowing, total = math.sqrt(2) if self.kernel == "rbf" else 2, 0.0
+        for part in self.parts(size):
+            variances = (part.points * (1 - part.points)).clamp_(min=0)
+            variances.mul_(part.weights.square()[:, None])
+            total += self._block_sums(part, variances, size, narrowing).sum()
         return self.factor * math.sqrt(2 * max(total, 0))
 
     def unbiased(self, block_size: int | None = None) -> float:
-        sums, weights = self.block_estimates(block_size or len(self.weights))
+        sums, weights = self.block_estimates(block_size or len(self.rows))
         return float(sums.sum() / weights.sum())
 
     def biased_from(self, unbiased: float) -> float:
-        rows = len(self.weights)
-        diagonal = (
-            self.factor * float(torch.linalg.vector_norm(self.residuals, dtype=torch.float64)) ** 2
-        )
-        pairs = rows**2 - float(np.square(self.weights).sum())
-        return max((unbiased * pairs + diagonal) / rows**2, 0.0)
+        """Adds the terms i = j, which for whole rows and for all classes are the Brier scores."""
+        squares = self.rows.counts.square()
+        if is_line(self.rows, self.level) and self.sets == 1:
+            diagonal = float(torch.linalg.vector_norm(self.whole.residuals)) ** 2
+        else:
+            diagonal = float(squares @ self.rows.stats["brier"])
+        count = len(self.rows)
+        pairs = count**2 - float(squares.sum())
+        return max((unbiased * pairs + self.factor * diagonal) / count**2, 0.0)
 
     def biased(self) -> float:
-        return self.biased_from(self.unbiased() if len(self.weights) > 1 else 0)
+        return self.biased_from(self.unbiased() if len(self.rows) > 1 else 0)
 
 
 def kernel_problem(
-    predictions: Predictions,
+    rows: Predictions,
     level: str,
     kernel: str,
     bandwidth: Bandwidth,
@@ -134,37 +194,23 @@ def kernel_problem(
     check_choice("kernel", kernel, _KERNELS)
     check_bandwidth(bandwidth)
     remedy = "Use a smaller block_size" if block_size else 'Use skce(..., estimator="block")'
-    check_work(pair_work(predictions, level, block_size), work_limit(max_work), remedy)
-    rows, weights = len(predictions), predictions.weights
-    weights = np.ones(rows) if weights is None else weights / weights.mean()
-
-    events: Array | None = None
-    if is_line(predictions, level):  # always on the CPU, where a sort replaces the pairs
-        lines, events = _lines(predictions, level)
-        gaps = (predictions.labels == events) - lines
-        gaps *= weights
-        points, residuals = torch.from_numpy(lines[..., None]), torch.from_numpy(gaps[..., None])
+    check_work(pair_work(rows, level, block_size), work_limit(max_work), remedy)
+    if rows.weights is not None:
+        rows = rows.replace(weights=rows.weights / rows.weights.mean())
+    if is_line(rows, level):
         stretch = math.sqrt(2) if level == "canonical" and kernel != "laplacian_tv" else 1.0
-        factor = 2 / len(lines)
     else:
-        # A float32 softmax would not tell confident rows apart.
-        probs = predictions.probs() if predictions.from_logits else predictions.scores.copy()
-        gaps = -probs
-        gaps[np.arange(rows), predictions.labels] += 1
-        gaps *= weights[:, None]
-        device = predictions.device
-        device = device if device is not None and device.type == "cuda" else torch.device("cpu")
-        points, residuals = (torch.from_numpy(x[None]).to(device) for x in (probs, gaps))
-        stretch, factor = 0.5 if kernel == "laplacian_tv" else 1.0, 1.0
-
-    if isinstance(bandwidth, str):
-        sample = points
-        if events is None and block_size and rows > max(block_size, _MEDIAN_ROWS):
-            sample = points[:, np.random.default_rng(0).choice(rows, _MEDIAN_ROWS, replace=False)]
-        bandwidths = median_distances(sample, _KERNELS[kernel])
-    else:
+        stretch = 0.5 if kernel == "laplacian_tv" else 1.0
+    problem = KernelProblem(rows, level, _KERNELS[kernel], stretch)
+    if not isinstance(bandwidth, str):
         given = check_number("bandwidth", float(bandwidth), 0, strict=True)
-        bandwidths = points.new_full((len(points),), given / stretch, dtype=torch.float64)
-    return KernelProblem(
-        points, residuals, weights, events, _KERNELS[kernel], bandwidths, stretch, factor
-    )
+        problem.bandwidths = torch.full((problem.sets,), given / stretch, dtype=torch.float64)
+        return problem
+    parts, most = problem.parts(len(rows)), min(_MEDIAN_ROWS, max(MOST_WIDENED // rows.classes, 2))
+    if not is_line(rows, level) and block_size and len(rows) > max(block_size, most):
+        sample = np.random.default_rng(0).choice(len(rows), most, replace=False)
+        parts = iter([_whole_rows(rows.take(sample))])
+    problem.bandwidths = torch.cat(
+        [median_distances(x.points, problem.kernel) for x in parts]
+    ).cpu()
+    return problem

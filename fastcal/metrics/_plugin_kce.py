@@ -7,7 +7,7 @@ from typing_extensions import Unpack
 
 from fastcal._core import Data
 from fastcal.metrics._kernel_problem import kernel_problem
-from fastcal.metrics._reading import Options, read
+from fastcal.metrics._reading import Options, metric, read
 from fastcal.ops import (
     MAX_WORK,
     check_work,
@@ -18,6 +18,7 @@ from fastcal.ops import (
 )
 
 
+@metric
 def plugin_kce(
     probs: Data, labels: Data, *, max_work: float | None = MAX_WORK, **options: Unpack[Options]
 ) -> float:
@@ -39,9 +40,8 @@ def plugin_kce(
             'Use fewer rows, or skce(..., estimator="block")',
         )
     problem = kernel_problem(predictions, "canonical", "rbf", "median", None)
-    points = problem.points.double()
-    weights = torch.tensor(problem.weights / rows, device=points.device)[:, None]
-    indices = torch.tensor(predictions.labels.copy(), device=points.device)
+    points, weights = problem.whole.points.double(), problem.whole.weights[:, None] / rows
+    indices = predictions.labels.to(points.device)
     one_hot = points.new_zeros(rows, classes).scatter_(1, indices[:, None], 1)
     # Two classes lie on a line, where class 1's column is the point.
     columns = slice(1, 2) if classes == 2 else slice(None)

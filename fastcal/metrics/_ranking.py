@@ -1,62 +1,83 @@
-"""AUC and average precision. One sort of a column's values serves both, and needs no indices."""
+"""AUC and average precision, from how many rows of other classes rank above each row."""
 
 import math
-import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
+import torch
+from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data
-from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.metrics._reading import Options, read
+from fastcal._core import Data, Predictions, sorted_values, to_host, warn_caller
+from fastcal.metrics._reading import Options, metric, read
+
+# Columns are read from this many chunks of rows at a time, which a memory map can keep in memory.
+_CHUNKS_AT_ONCE = 1024
 
 
-def _weight_above(scores: Array, weights: Array | None) -> Callable[[Array], tuple[Array, Array]]:
-    """A function from thresholds to the weight above each, and the weight at or above it."""
+def _weight_above(scores: Tensor, weights: Tensor | None, thresholds: Tensor) -> Tensor:
+    """The weight of the scores above each threshold, and at or above it: [2, thresholds]."""
+    ordered, order = (sorted_values(scores), None) if weights is None else scores.sort()
+    below = torch.stack([torch.searchsorted(ordered, thresholds, right=x) for x in (True, False)])
     if weights is None:
-        ordered, tails = np.sort(scores), None
-    else:
-        order = np.argsort(scores)
-        ordered, tails = scores[order], np.append(np.cumsum(weights[order[::-1]])[::-1], 0)
-
-    def look_up(thresholds: Array) -> tuple[Array, Array]:
-        after, before = ordered.searchsorted(thresholds, "right"), ordered.searchsorted(thresholds)
-        if tails is None:
-            return len(ordered) - after, len(ordered) - before
-        return tails[after], tails[before]
-
-    return look_up
+        return len(ordered) - below.double()
+    return torch.cat([weights[order].flip(0).cumsum(0).flip(0), weights.new_zeros(1)])[below]
 
 
-def _rank(pairs: Pairs, weights: Array | None) -> tuple[float, float]:
-    scores, is_positive = pairs
-    order = np.argsort(scores[is_positive])
-    positives, negatives = scores[is_positive][order], scores[~is_positive]
-    own, others = (
-        (None, None) if weights is None else (weights[is_positive][order], weights[~is_positive])
-    )
-    above, reaching = _weight_above(negatives, others)(positives)
-    found = _weight_above(positives, own)(positives)[1]
-    total = len(negatives) if others is None else others.sum()
-    area = 1 - np.average(above + reaching, weights=own) / (2 * total)
-    return area, np.average(found / (found + reaching), weights=own)
+def _ranked(rows: Predictions, classes: list[int]) -> Iterator[Tensor]:
+    """What ranks the rows for each of the classes."""
+    if rows.classes == 2 and rows.from_logits:  # margins do not saturate at 1
+        return iter([rows.gather().double().diff()[:, 0]])
+    return rows.columns(classes)
 
 
-def auc_and_average_precision(predictions: Predictions) -> tuple[float, float]:
-    sets = predictions.pairs("positive" if predictions.classes == 2 else "marginal")
-    if predictions.classes == 2 and predictions.from_logits:  # margins do not saturate at 1
-        margins = predictions.scores[:, 1].astype(np.float64) - predictions.scores[:, 0]
-        sets = iter([Pairs(margins, predictions.labels == 1)])
-    found = [_rank(p, predictions.weights) for p in sets if 0 < p.outcomes.sum() < len(p.outcomes)]
-    if not found:
-        message = "AUC and average precision are NaN, since all rows have the same label."
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+def _own_scores(rows: Predictions) -> Tensor:
+    """That of each row for its own label, which matters only for class 1 of two."""
+    if rows.classes == 2:
+        return next(_ranked(rows, [1]))
+    return rows.as_probs(rows.label_scores())
+
+
+def auc_and_average_precision(rows: Predictions) -> tuple[float, float]:
+    """Both means over the classes, which are NaN if all rows have one label."""
+    labels, weights = to_host(rows.labels), to_host(rows.counts)
+    sizes = np.bincount(labels)
+    if sizes.max() == len(rows):
         return math.nan, math.nan
+    classes = [1] if rows.classes == 2 else np.flatnonzero(sizes).tolist()
+    order = labels.astype(np.min_scalar_type(rows.classes)).argsort(kind="stable")
+    members, own = np.split(order, sizes.cumsum()), _own_scores(rows)
+    # Each class's rows go in rising order, in which searches for them are the quickest.
+    scores = to_host(own)
+    members = [members[c][scores[members[c]].argsort()] for c in classes]
+    positives = [torch.from_numpy(indices).to(own.device) for indices in members]
+    negatives = [own.new_zeros(2, len(indices)) for indices in members]
+    for chunk in rows.chunks(rows.classes / _CHUNKS_AT_ONCE):
+        for place, column in enumerate(_ranked(chunk, classes)):
+            others = chunk.labels != classes[place]
+            own_weights = None if chunk.weights is None else chunk.weights[others]
+            negatives[place] += _weight_above(column[others], own_weights, own[positives[place]])
+    found = []
+    for indices, counts in zip(members, negatives, strict=True):
+        (above, reaching), values, shares = to_host(counts), scores[indices], weights[indices]
+        total = weights.sum() - shares.sum()
+        hits = shares[::-1].cumsum()[::-1][values.searchsorted(values)]
+        area = 1 - shares @ (above + reaching) / (2 * total * shares.sum())
+        found.append((area, shares @ (hits / (hits + reaching)) / shares.sum()))
     area, precision = np.mean(found, 0).tolist()
     return area, precision
 
 
+def checked_ranking(rows: Predictions) -> tuple[float, float]:
+    """The same, with a warning if they are NaN."""
+    found = auc_and_average_precision(rows)
+    if math.isnan(found[0]):
+        message = "AUC and average precision are NaN, since all rows have the same label."
+        warn_caller(message, RuntimeWarning)
+    return found
+
+
+@metric
 def auc(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
     """The area under the ROC curve: of class 1, or the mean of each class against the rest.
 
@@ -66,9 +87,10 @@ def auc(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
         >>> fastcal.metrics.auc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
         0.75
     """
-    return auc_and_average_precision(read(probs, labels, options))[0]
+    return checked_ranking(read(probs, labels, options))[0]
 
 
+@metric
 def average_precision(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
     """The mean precision at the rows of a class, over classes as in :func:`auc`."""
-    return auc_and_average_precision(read(probs, labels, options))[1]
+    return checked_ranking(read(probs, labels, options))[1]

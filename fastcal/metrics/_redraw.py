@@ -1,17 +1,27 @@
-"""The null distribution of kernel statistics, by drawing new labels from the forecasts."""
+"""The null distribution of kernel statistics, by drawing new labels from the forecasts.
 
-from collections.abc import Callable, Iterator
+A draw is a uniform number for each row. One below the row's confidence gives the predicted class,
+so all levels see the same labels, and those on a line need nothing else.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Array, LateProgress
+from fastcal._core import Array, LateProgress, Predictions, row_slices, to_host
 from fastcal.metrics._kernel_problem import KernelProblem, is_line
-from fastcal.metrics._predictions import Predictions
 from fastcal.ops import agreement_sums, detailed_sums, kernel_sums
 
-_LABELS_AT_ONCE = 2**22
+# From uniform numbers [N, R] on the host to the statistic of each column. If the flag is set, the
+# first column stands for the real labels.
+Statistic: TypeAlias = Callable[[Tensor, bool], Tensor]
+
+_LABELS_AT_ONCE = 2**23
+_MOST_RANK = 48  # past it, the sums on a line are as quick
 
 
 def redraw_work(predictions: Predictions, level: str, draws: int) -> float:
@@ -22,108 +32,128 @@ def redraw_work(predictions: Predictions, level: str, draws: int) -> float:
     return rows * rows / 2 * (4 * classes + draws / 2)
 
 
-def _class_edges(predictions: Predictions) -> Tensor:
-    """[N, C - 1] places that cut [0, 1] into each row's probabilities."""
-    probs = np.maximum(predictions.probs(), 0, order="C")
-    if predictions.classes > 2:
-        # A row that was rounded has lost its small entries, and its top one is still right.
-        top = np.arange(len(probs)), predictions.predicted
-        confidence, probs[top] = probs[top].clip(max=1), 0
-        rest = probs.sum(1)
-        probs *= ((1 - confidence) / np.where(rest > 0, rest, 1))[:, None]
-        probs[top] = confidence
-    cumulative = torch.from_numpy(probs).cumsum_(1)
-    return cumulative[:, :-1] / cumulative[:, -1:]
+def _label_sampler(rows: Predictions) -> Callable[[Tensor, bool], Tensor]:
+    """Turns uniform numbers into labels [N, R], on the rows' device."""
+    top, confidence = rows.predicted[:, None], rows.stats["confidence"][:, None].clamp(max=1)
+    # A row that was rounded has lost its small entries, and its top one is still right.
+    running = rows.probs().clamp_(min=1e-300).scatter_(1, top, 0).cumsum_(1)
+    edges = torch.addcmul(confidence, running[:, :-1], (1 - confidence) / running[:, -1:])
+
+    def sample(uniform: Tensor, has_real: bool) -> Tensor:
+        uniform = uniform.to(edges.device)
+        others = torch.searchsorted(edges, uniform, right=True, out_int32=True)
+        labels = others.where(uniform >= confidence, top.int())
+        if has_real:
+            labels[:, 0] = rows.labels
+        return labels
+
+    return sample
 
 
-def _label_draws(
-    predictions: Predictions, whole_rows: int, draws: int, random: np.random.Generator
-) -> Iterator[Tensor]:
-    """Columns of labels [N, R]: the real ones, and then ``draws`` from the forecasts.
+def _kernel_factor(line: Tensor, kernel: str, bandwidth: float) -> Tensor | None:
+    """F [rank, N] whose F'F is the kernel matrix to 1e-12, or None if that takes many rows.
 
-    Past ``whole_rows`` only the top label matters, and -1 stands for any other.
+    This is Cholesky's factorisation with pivoting. A wide Gaussian needs a dozen or two.
     """
-    edges, others = _class_edges(predictions.take(slice(whole_rows))), slice(whole_rows, None)
-    predicted = predictions.predicted[others, None].astype(np.int32)
-    confidence = predictions.confidence()[others, None]
-    step = max(_LABELS_AT_ONCE // len(predictions), 1)
-    for start in range(0, draws + 1, step):
-        uniform = random.random((len(predictions), min(step, draws + 1 - start)))
-        whole = torch.searchsorted(
-            edges, torch.from_numpy(uniform[:whole_rows]), right=True, out_int32=True
-        )
-        labels = np.concatenate(
-            [whole.numpy(), np.where(uniform[others] < confidence, predicted, -1)]
-        )
-        if start == 0:
-            labels[:, 0] = predictions.labels
-        yield torch.from_numpy(labels)
+    if kernel != "rbf" or float(line.max() - line.min()) > _MOST_RANK / 3 * bandwidth:
+        return None
+    factor, unexplained = line.new_empty(_MOST_RANK, len(line)), torch.ones_like(line)
+    for rank in range(_MOST_RANK):
+        largest, pivot = unexplained.max(0)
+        if largest < 1e-12:
+            return factor[:rank]
+        column = (line - line[pivot]).div_(bandwidth).square_().mul_(-0.5).exp_()
+        factor[rank] = column.sub_(factor[:rank, pivot] @ factor[:rank]).div_(largest.sqrt())
+        unexplained -= factor[rank].square()
+    return None
 
 
-def _line_statistic(problem: KernelProblem) -> Callable[[Tensor], Tensor]:
-    lines, orders = problem.points[..., 0].sort()  # once, rather than in every draw's sum
-    events = torch.from_numpy(np.array(problem.events, np.int32)).expand_as(lines).gather(1, orders)
+def _line_sum(line: Tensor, kernel: str, bandwidth: Tensor) -> Callable[[Tensor], Tensor]:
+    """From outcomes [N, R] to the kernel sum of each column's residuals, up to a shift."""
+    if (factor := _kernel_factor(line, kernel, float(bandwidth))) is not None:
+        # The last row gives the terms i = j, which are linear in outcomes of 0 and 1.
+        features = torch.cat([factor, 1 - 2 * line[None]])
 
-    def statistic(labels: Tensor) -> Tensor:
-        total = lines.new_zeros(labels.shape[1])
-        for line, order, event, bandwidth in zip(
-            lines, orders, events, problem.bandwidths, strict=True
-        ):
-            outcomes = (labels[order] == event[:, None]).T.contiguous()
-            residuals = outcomes.double().sub_(line)[..., None]
-            total += kernel_sums(
-                line[:, None].expand_as(residuals), residuals, problem.kernel, bandwidth
-            )
-        return total
+        def by_factor(outcomes: Tensor) -> Tensor:
+            sums = line.new_zeros(len(features), outcomes.shape[1])
+            for part in row_slices(len(line), 4 * outcomes.shape[1]):
+                sums.addmm_(features[:, part], outcomes[part].double())
+            return (sums[:-1] - (factor @ line)[:, None]).square().sum(0) - sums[-1]
 
-    return statistic
+        return by_factor
+    points, order = line.sort()  # once, rather than in every draw's sum
+
+    def by_scan(outcomes: Tensor) -> Tensor:
+        residuals = outcomes[order].T.contiguous().double().sub_(points)[..., None]
+        return kernel_sums(points[:, None].expand_as(residuals), residuals, kernel, bandwidth)
+
+    return by_scan
 
 
-def _canonical_statistic(problem: KernelProblem) -> Callable[[Tensor], Tensor]:
+def _line_statistic(problem: KernelProblem) -> Statistic:
+    rows, (points, _, _, events, *_) = problem.rows, problem.whole
+    assert events is not None
+    lines = zip(points[..., 0], problem.bandwidths, strict=True)
+    sums = [_line_sum(line, problem.kernel, bandwidth) for line, bandwidth in lines]
+    if problem.sets > 1:
+        sample = _label_sampler(rows.on_host())
+
+        def of_each_class(uniform: Tensor, has_real: bool) -> Tensor:
+            labels = sample(uniform, has_real)
+            return torch.stack([add_up(labels == c) for c, add_up in enumerate(sums)]).sum(0)
+
+        return of_each_class
+    is_predicted = to_host(rows.predicted.cpu() == events[0])[:, None]
+    confidence = np.where(is_predicted, points[0].numpy(), 1 - points[0].numpy())
+
+    def of_one_event(uniform: Tensor, has_real: bool) -> Tensor:
+        outcomes = torch.from_numpy((uniform.numpy() < confidence) == is_predicted)
+        if has_real:
+            outcomes[:, 0] = rows.labels.cpu() == events[0]
+        return sums[0](outcomes)
+
+    return of_one_event
+
+
+def _canonical_statistic(problem: KernelProblem) -> Statistic:
     """<r_i, r_j> = 1[y_i = y_j] - p_j[y_i] - p_i[y_j] + <p_i, p_j>, whose last term is constant."""
-    bandwidth = float(problem.bandwidths[0])
+    bandwidth, sample = float(problem.bandwidths[0]), _label_sampler(problem.rows)
     # The real labels get the same arithmetic as the drawn ones, so rounding cannot bias the test.
-    points = problem.points.float() if bandwidth > 1e-3 else problem.points
-    smoothed = detailed_sums(points, points, problem.kernel, problem.bandwidths).smoothed[0].cpu()
-    rows = points[0].cpu()
+    points = problem.whole.points.float() if bandwidth > 1e-3 else problem.whole.points
+    smoothed = detailed_sums(points, points, problem.kernel, problem.bandwidths).smoothed[0]
 
-    def statistic(labels: Tensor) -> Tensor:
+    def statistic(uniform: Tensor, has_real: bool) -> Tensor:
+        labels = sample(uniform, has_real)
         # A running sum adds in one order, however many columns there are.
         expected = smoothed.gather(1, labels.long()).cumsum_(0)[-1]
-        return agreement_sums(rows, labels, problem.kernel, bandwidth) - 2 * expected
+        return (agreement_sums(points[0], labels, problem.kernel, bandwidth) - 2 * expected).cpu()
 
     return statistic
 
 
 def redrawn_statistics(
-    predictions: Predictions,
-    problems: dict[str, KernelProblem],
-    draws: int,
-    random: np.random.Generator,
+    problems: list[KernelProblem], draws: int, random: np.random.Generator
 ) -> Array:
     """[levels, 1 + draws], each level's up to scale and shift. The real labels' come first.
 
-    A canonical problem may hold only the first rows.
+    A canonical problem may hold only the first rows of the others.
     """
     statistics = [
-        (_canonical_statistic if problem.events is None else _line_statistic)(problem)
-        for problem in problems.values()
+        (_line_statistic if is_line(x.rows, x.level) else _canonical_statistic)(x) for x in problems
     ]
-    whole_rows = max(
-        0 if level == "top_label" and predictions.classes > 2 else len(problem.weights)
-        for level, problem in problems.items()
-    )
+    sizes = [len(problem.rows) for problem in problems]
     found: list[list[Tensor]] = [[] for _ in problems]
-    waiting: list[list[Tensor]] = [[] for _ in problems]
-    done = 0
+    # A level with few rows takes many draws at once, since each call computes its kernels.
+    step = math.ceil((draws + 1) / math.ceil((draws + 1) * min(sizes) / _LABELS_AT_ONCE))
     with LateProgress("redrawing labels") as progress:
-        for labels in _label_draws(predictions, whole_rows, draws, random):
-            done += labels.shape[1]
-            for index, problem in enumerate(problems.values()):
-                # A level with few rows saves up its draws, since each call computes its kernels.
-                waiting[index].append(labels[: len(problem.weights)].clone())
-                if done > draws or 2 * sum(map(torch.numel, waiting[index])) > _LABELS_AT_ONCE:
-                    found[index].append(statistics[index](torch.cat(waiting[index], 1)))
-                    waiting[index].clear()
-            progress(done / (draws + 1))
-    return torch.stack([torch.cat(parts) for parts in found]).numpy()
+        for start in range(0, draws + 1, step):
+            shared = torch.from_numpy(random.random((min(sizes), min(step, draws + 1 - start))))
+            for size, statistic, values in zip(sizes, statistics, found, strict=True):
+                pieces = math.ceil(size * shared.shape[1] / _LABELS_AT_ONCE)
+                for piece, uniform in enumerate(shared.chunk(pieces, 1)):
+                    if size > len(shared):
+                        more = random.random((size - len(shared), uniform.shape[1]))
+                        uniform = torch.cat([uniform, torch.from_numpy(more)])
+                    values.append(statistic(uniform.contiguous(), start == piece == 0))
+            progress((start + step) / (draws + 1))
+    return torch.stack([torch.cat(values) for values in found]).numpy()

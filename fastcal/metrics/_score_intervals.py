@@ -4,15 +4,24 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data, Seed, check_confidence, check_integer, generator
+from fastcal._core import (
+    Data,
+    Predictions,
+    Seed,
+    check_confidence,
+    check_integer,
+    generator,
+    row_slices,
+    to_host,
+)
 from fastcal.metrics._ece import binomial_interval
-from fastcal.metrics._predictions import Predictions, row_slices
-from fastcal.metrics._reading import Options, read
-from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses, squared_errors
+from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses
 
-_MAX_UNITS = 10_000
+_MAX_UNITS = 2000
 
 
 class Interval(NamedTuple):
@@ -24,15 +33,15 @@ class Interval(NamedTuple):
 
 
 def _bootstrap(
-    predictions: Predictions, values: Array, confidence: float, draws: int, random_state: Seed
+    predictions: Predictions, values: Tensor, confidence: float, draws: int, random_state: Seed
 ) -> Interval:
     check_confidence(confidence)
     check_integer("draws", draws, 2)
     random, estimate = generator(random_state), predictions.mean(values)
     if math.isinf(estimate):  # one impossible label settles it
         return Interval(estimate, estimate, estimate)
-    weights = np.ones(len(values)) if predictions.weights is None else predictions.weights
-    sums = values * weights
+    weights = to_host(predictions.counts)
+    sums = to_host(values) * weights
     if len(values) > _MAX_UNITS:
         # Random bundles of rows are as independent as the rows, and far fewer to draw.
         bundles = random.permutation(len(values)) % _MAX_UNITS
@@ -45,6 +54,7 @@ def _bootstrap(
     return Interval(estimate, min(low, estimate), max(high, estimate))
 
 
+@metric
 def accuracy_interval(
     probs: Data,
     labels: Data,
@@ -62,12 +72,12 @@ def accuracy_interval(
     estimate, low, high = _bootstrap(
         predictions, hits(predictions), confidence, draws, random_state
     )
-    weights = predictions.weights
-    rows = len(predictions) if weights is None else weights.sum() ** 2 / np.square(weights).sum()
+    rows = predictions.effective_rows
     exact_low, exact_high = binomial_interval(np.array(estimate), np.array(rows), confidence)
     return Interval(estimate, min(low, float(exact_low)), max(high, float(exact_high)))
 
 
+@metric
 def nll_interval(
     probs: Data,
     labels: Data,
@@ -84,6 +94,7 @@ def nll_interval(
     return _bootstrap(predictions, losses, confidence, draws, random_state)
 
 
+@metric
 def brier_interval(
     probs: Data,
     labels: Data,
@@ -95,4 +106,4 @@ def brier_interval(
 ) -> Interval:
     """:func:`brier` with a percentile bootstrap interval. With few wrong rows it is too narrow."""
     predictions = read(probs, labels, options)
-    return _bootstrap(predictions, squared_errors(predictions), confidence, draws, random_state)
+    return _bootstrap(predictions, predictions.stats["brier"], confidence, draws, random_state)

@@ -1,59 +1,51 @@
 """Accuracy and the proper scores."""
 
-import warnings
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data, check_number
-from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.metrics._reading import Options, read
+from fastcal._core import Array, Data, Predictions, check_number, to_host, warn_caller
+from fastcal.metrics._reading import Options, metric, read
 
 ZERO_PROBABILITY = 1e-12
 
 
-def hits(predictions: Predictions) -> Array:
-    return predictions.predicted == predictions.labels
+def hits(predictions: Predictions) -> Tensor:
+    return predictions.stats["predicted"] == predictions.labels
 
 
-def log_losses(predictions: Predictions, zero_probability: float) -> Array:
+def impossible_loss(zero_probability: float) -> float:
+    """The loss of a label of probability 0. It warns if that is not the true one, infinity."""
+    if not zero_probability:
+        return math.inf
+    warn_caller(
+        f"Some true labels have probability 0, so the NLL is infinite. They were scored as "
+        f"{zero_probability:g} instead; zero_probability sets that number.",
+        RuntimeWarning,
+    )
+    return -math.log(zero_probability)
+
+
+def log_losses(predictions: Predictions, zero_probability: float) -> Tensor:
     check_number("zero_probability", zero_probability, 0, 1)
-    with np.errstate(divide="ignore"):
-        if predictions.from_logits:
-            peaks, _, sums = predictions.peaks
-            own = predictions.scores[np.arange(len(predictions)), predictions.labels]
-            losses = (peaks - own) + np.log(sums)
-        else:
-            losses = 0 - np.log(np.maximum(predictions.chosen(predictions.labels), 0))
-    impossible = np.isinf(losses)
-    if zero_probability and impossible.any():
-        warnings.warn(
-            f"Some true labels have probability 0, so the NLL is infinite. They were scored as "
-            f"{zero_probability:g} instead; zero_probability sets that number.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-        losses[impossible] = -np.log(zero_probability)
-    return losses
+    losses = predictions.stats["nll"]
+    if losses.max() < math.inf:
+        return losses
+    return losses.masked_fill(losses == math.inf, impossible_loss(zero_probability))
 
 
-def squared_errors(predictions: Predictions) -> Array:
-    parts = []
-    for chunk in predictions.chunks():
-        errors = chunk.probs()
-        errors[np.arange(len(chunk)), chunk.labels] -= 1
-        parts.append(np.einsum("ij,ij->i", errors, errors))
-    return np.concatenate(parts)
-
-
+@metric
 def accuracy(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
     """The share of rows whose label is the first class with the largest score."""
-    predictions = read(probs, labels, options)
+    predictions = read(probs, labels, options, ["confidence", "predicted"])
     return predictions.mean(hits(predictions))
 
 
+@metric
 def nll(
     probs: Data,
     labels: Data,
@@ -71,17 +63,18 @@ def nll(
         >>> round(fastcal.metrics.nll([0.5, 0.75], [1, 0]), 4)
         1.0397
     """
-    predictions = read(probs, labels, options)
+    predictions = read(probs, labels, options, ["nll"])
     return predictions.mean(log_losses(predictions, zero_probability))
 
 
+@metric
 def brier(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
     """The mean squared distance from the one-hot label.
 
     It is summed over classes, so with two it is twice scikit-learn's ``brier_score_loss``.
     """
-    predictions = read(probs, labels, options)
-    return predictions.mean(squared_errors(predictions))
+    predictions = read(probs, labels, options, ["brier"])
+    return predictions.mean(predictions.stats["brier"])
 
 
 class Decomposition(NamedTuple):
@@ -93,20 +86,18 @@ class Decomposition(NamedTuple):
     uncertainty: float
 
 
-def _decompose(pairs: Pairs, predictions: Predictions) -> Decomposition:
-    weights = np.ones(len(predictions)) if predictions.weights is None else predictions.weights
-    codes = np.unique(pairs.forecasts, return_inverse=True)[1]  # equal forecasts are pooled
+def _decompose(forecasts: Array, outcomes: Array, weights: Array) -> Decomposition:
+    codes = np.unique(forecasts, return_inverse=True)[1]  # equal forecasts are pooled
     pooled = np.bincount(codes, weights)
-    fitted = isotonic_regression(
-        np.bincount(codes, weights * pairs.outcomes) / pooled, weights=pooled
-    ).x
+    fitted = isotonic_regression(np.bincount(codes, weights * outcomes) / pooled, weights=pooled).x
     score, repaired, constant = (
-        predictions.mean(np.square(forecasts - pairs.outcomes))
-        for forecasts in (pairs.forecasts, fitted[codes], predictions.mean(pairs.outcomes))
+        float(np.average(np.square(guesses - outcomes), weights=weights))
+        for guesses in (forecasts, fitted[codes], np.average(outcomes, weights=weights))
     )
     return Decomposition(score, max(score - repaired, 0), max(constant - repaired, 0), constant)
 
 
+@metric
 def brier_decomposition(
     probs: Data, labels: Data, *, level: str = "marginal", **options: Unpack[Options]
 ) -> Decomposition:
@@ -126,7 +117,10 @@ def brier_decomposition(
         [0.185, 0.06, 0.125, 0.25]
     """
     predictions = read(probs, labels, options)
+    weights = to_host(predictions.counts)
+    # Isotonic regression is sequential, so each column goes to the host in turn.
     parts = [
-        _decompose(pairs, predictions) for pairs in predictions.pairs(predictions.level(level))
+        _decompose(to_host(forecasts), to_host(outcomes), weights)
+        for forecasts, outcomes, _ in predictions.pairs(predictions.level(level))
     ]
     return Decomposition(*np.sum(parts, 0).tolist())

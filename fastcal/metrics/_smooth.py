@@ -5,22 +5,24 @@ from scipy.fft import dct, idct
 from scipy.optimize import brentq
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data
-from fastcal.metrics._predictions import Pairs, Predictions
-from fastcal.metrics._reading import Options, read
+from fastcal._core import Data, Pairs, Predictions
+from fastcal.metrics._bins import Totals
+from fastcal.metrics._reading import Options, metric, read
+from fastcal.ops import new_sums, tally
 
 _LEAST_SIGMA = 1e-3
 _STEPS = 8192  # of the grid: eight to the narrowest kernel's standard deviation
 
 
-def _smooth_error(pairs: Pairs, weights: Array | None) -> float:
-    residuals = pairs.outcomes - pairs.forecasts
-    residuals *= 1 / len(residuals) if weights is None else weights / weights.sum()
-    places = np.clip(pairs.forecasts, 0, 1) * _STEPS
-    nodes = np.minimum(places.astype(np.intp), _STEPS - 1)
-    upper = residuals * (places - nodes)
-    masses = np.bincount(nodes, residuals - upper, _STEPS + 1)
-    masses += np.bincount(nodes + 1, upper, _STEPS + 1)
+def _smooth_error(pairs: Pairs) -> float:
+    # Each residual is shared between the two nodes of the grid that its forecast lies between.
+    places = pairs.forecasts.clamp(0, 1).mul_(_STEPS)
+    nodes = places.long().clamp_(max=_STEPS - 1)
+    upper, weights = places.sub_(nodes), 1 if pairs.weights is None else pairs.weights
+    sums = new_sums(nodes, _STEPS + 1, 1, brief=True)
+    tally(sums[1:], pairs._replace(weights=upper * weights), nodes)
+    totals = Totals.of(tally(sums, pairs._replace(weights=(1 - upper) * weights), nodes))
+    masses = totals.gap[:, 0] / totals.weight.sum()
     # An end node is its own mirror image. Smoothing with reflection then damps each cosine.
     masses[[0, -1]] *= 2
     cosines, frequencies = dct(masses, 1), np.pi * np.arange(_STEPS + 1)
@@ -38,9 +40,10 @@ def _smooth_error(pairs: Pairs, weights: Array | None) -> float:
 
 def smooth_error(predictions: Predictions, level: str | None) -> float:
     sets = predictions.pairs(predictions.level(level))
-    return float(np.mean([_smooth_error(pairs, predictions.weights) for pairs in sets]))
+    return float(np.mean([_smooth_error(pairs) for pairs in sets]))
 
 
+@metric
 def smooth_ece(
     probs: Data, labels: Data, *, level: str | None = None, **options: Unpack[Options]
 ) -> float:

@@ -30,9 +30,9 @@ from fastcal.ops._pair_options import (
     check_work,
     work_limit,
 )
-from fastcal.ops._peaks import Peaks, row_peaks
 from fastcal.ops._quadrants import quadrant_sums
+from fastcal.ops._row_pass import row_pass
+from fastcal.ops._row_stats import row_stats
 from fastcal.ops._smmd import smmd_loss
-from fastcal.ops._tally import tally_widths
-from fastcal.ops._tempered import tempered_moments
+from fastcal.ops._tally import BIN_FIELDS, class_tally, new_sums, tally
 from fastcal.ops._transport import transport

@@ -6,8 +6,6 @@ registered op. Transforms that need a differentiable or batchable body get the t
 """
 
 import functools
-import multiprocessing
-import os
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -24,7 +22,6 @@ Signature = Sequence[tuple[Sequence[Sequence[int]], torch.dtype]]
 Gradients = Sequence[Tensor | None]
 
 _LIBRARY = torch.library.Library("fastcal", "DEF")
-_ON_CPU, _IMPORTED_IN = torch.empty(0, device="cpu"), os.getpid()
 _PLAIN = (Tensor, torch.nn.Parameter)
 _any_requires_grad = torch._C._any_requires_grad
 
@@ -76,16 +73,9 @@ def kernels_for(
     return _extension.kernels[device.type], (1, device.index, stream, allocate, report)
 
 
-def kernels_for_arrays() -> tuple[ModuleType, tuple[Any, ...]] | None:
-    """The same for NumPy arrays, or None if the twin is to run.
-
-    A forked process gets one thread, since OpenMP would wait for those of its parent.
-    """
-    if runs_on_twin(_ON_CPU):
-        return None
-    kernels, (threads, *rest) = kernels_for(_ON_CPU)
-    is_forked = os.getpid() != _IMPORTED_IN or multiprocessing.parent_process() is not None
-    return kernels, (1 if is_forked else threads, *rest)
+def has_kernels(tensor: Tensor) -> bool:
+    """Whether a kernel is to read the tensor. None can if it has no address, as on meta."""
+    return not runs_on_twin(tensor) and tensor.data_ptr() != 0
 
 
 def _allocate(size: int, device: torch.device | str = "cpu") -> Tensor:
@@ -125,6 +115,7 @@ class FusedOp:
             leading inputs. None for an op that is not differentiable.
         differentiable: ``(inputs, *options)`` gives those leading inputs.
         shortcut: ``(inputs, *options)`` gives a quicker way for plain eager autograd, or None.
+        reads_half_precision: Whether the kernels take float16 and bfloat16 as they lie.
     """
 
     def __init__(
@@ -139,7 +130,10 @@ class FusedOp:
         backward: Callable[..., list[Tensor]] | None = None,
         differentiable: Callable[..., Sequence[Tensor]] = lambda inputs, *options: inputs[:1],
         shortcut: Callable[..., Shortcut | None] = lambda inputs, *options: None,
+        reads_half_precision: bool = False,
     ) -> None:
+        self.dtypes = [torch.float32, torch.float64]
+        self.dtypes += [torch.float16, torch.bfloat16] if reads_half_precision else []
         self.name, self.signature, self.allocate = name, signature, allocate
         self.forward, self.twin, self.backward, self.shortcut = forward, twin, backward, shortcut
         options = options and f", {options}"
@@ -149,7 +143,8 @@ class FusedOp:
             self._checked_forward,
             lambda *args: _with_state(*allocate(*args)),
         )
-        for device_type in ("cpu", "cuda"):  # a traced program has no cast of its own
+        # A traced program has no cast of its own.
+        for device_type in () if reads_half_precision else ("cpu", "cuda"):
             torch.library.register_autocast(
                 self.registered, device_type, torch.float32, lib=_LIBRARY
             )
@@ -183,8 +178,9 @@ class FusedOp:
         self, inputs: Sequence[Tensor], options: Options, *others: tuple[Tensor, Tensor]
     ) -> None:
         first = inputs[0]
-        if first.dtype not in (torch.float32, torch.float64):
-            raise TypeError(f"fastcal::{self.name} takes float32 or float64, got {first.dtype}")
+        if first.dtype not in self.dtypes:
+            names = " or ".join(str(dtype).removeprefix("torch.") for dtype in self.dtypes)
+            raise TypeError(f"fastcal::{self.name} takes {names}, got {first.dtype}")
         expected = [*zip(inputs, self.signature(inputs, *options), strict=True)]
         expected += [(given, ([like.shape], like.dtype)) for given, like in others]
         for tensor, (shapes, dtype) in expected:

@@ -81,9 +81,9 @@ def detailed_sums(points: Tensor, values: Tensor, kernel: str, bandwidths: Tenso
 def agreement_sums(points: Tensor, labels: Tensor, kernel: str, bandwidth: float) -> Tensor:
     """For each column of labels [N, R], the sum of kernels over i != j with equal labels.
 
-    Points are [N, D], on the CPU.
+    Points are [N, D]. Only the CPU has a kernel for this.
     """
-    if runs_on_twin(points):
+    if not points.is_cpu or runs_on_twin(points):
         return reference.agreement_sums(points, labels, kernel, bandwidth)
     points, labels = points.contiguous(), labels.int().contiguous()
     sums = points.new_empty(labels.shape[1], dtype=torch.float64)

@@ -11,10 +11,10 @@ from fastcal.ops._fused import kernels_for, runs_on_twin
 def quadrant_sums(above: Tensor, residuals: Tensor, weights: Tensor, bin_sizes: Tensor) -> Tensor:
     """Gaps and sizes, [2, D, D, 2, 2], by features j < k and by whether each of them is above.
 
-    A gap is the sum over bins of |the sum of residuals|, and a size the sum of weights. All inputs
-    are on the CPU: ``above`` is [N, D] booleans, and rows are in order of their bins.
+    A gap is the sum over bins of |the sum of residuals|, and a size the sum of weights. The rows
+    of ``above``, which is [N, D] booleans, are in order of their bins.
     """
-    if runs_on_twin(residuals):
+    if not residuals.is_cpu or runs_on_twin(residuals):  # the twin is a few matrix products
         return reference.quadrant_sums(above, residuals, weights, bin_sizes)
     features = above.shape[1]
     sums = residuals.new_zeros(2, features, features, 2, 2, dtype=torch.float64)

@@ -1,28 +1,70 @@
-"""One pass that counts and sums forecasts in bins of equal width."""
+"""Adds pairs of forecast and outcome to totals by bin, on their device and without waiting."""
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
-from fastcal.ops._fused import kernels_for_arrays
+from fastcal import reference
+from fastcal._core import LateProgress, Pairs, Predictions, row_slices
+from fastcal.ops._fused import address, has_kernels, kernels_for
+from fastcal.ops._row_pass import describe_rows
 
-_MOST_BINS = 4096  # each run of rows has its own totals
+# In the order of csrc/score_problems.h.
+# The first two are enough for the errors that are not debiased.
+BIN_FIELDS = ("gap", "weight", "forecast", "outcome", "square", "square_outcome", "rows")
 
 
-def tally_widths(
-    forecasts: NDArray[Any], outcomes: NDArray[Any], edges: NDArray[Any]
-) -> NDArray[Any] | None:
-    """[bins, outcome, (count, sum)], or None where the metrics' own NumPy form has to serve.
+def new_sums(like: Tensor, sets: int, bins: int, brief: bool = False) -> Tensor:
+    """Zeros [sets, bins, fields] on a tensor's device, with two fields if ``brief``."""
+    return like.new_zeros((sets, bins, 2 if brief else len(BIN_FIELDS)), dtype=torch.float64)
 
-    A row of ``edges`` holds the most that counts as its bin's lower edge, and two aliases of that.
+
+def _describe_sums(sums: Tensor) -> tuple[Any, ...]:
+    return *sums.shape, sums.data_ptr()
+
+
+def tally(sums: Tensor, pairs: Pairs, sets: Tensor | None = None) -> Tensor:
+    """Adds each pair to its bin of equal width, in its set or else the first, and returns ``sums``.
+
+    Pairs of weight 0 are left out, whatever they hold.
     """
-    native = kernels_for_arrays()
-    if native is None or len(edges) > _MOST_BINS:
-        return None
-    totals = np.empty((len(edges), 2, 2))
-    given = zip((forecasts, outcomes, edges), (np.float64, np.bool_, np.float64), strict=True)
-    alive = [np.require(array, dtype, ["C", "A"]) for array, dtype in given]
-    kernels, context = native
-    kernels.tally(context, len(forecasts), len(edges), *(x.ctypes.data for x in (*alive, totals)))
-    return totals
+    if not has_kernels(sums):
+        for part in row_slices(len(pairs.forecasts), len(BIN_FIELDS), sums.is_cpu):
+            optional = (x if x is None else x[part] for x in (pairs.weights, sets))
+            reference.tally(sums, pairs.forecasts[part], pairs.outcomes[part], *optional)
+        return sums
+    dtypes = torch.float64, torch.bool, torch.float64, torch.int64
+    alive = [
+        x if x is None else x.to(sums.device, dtype).contiguous()
+        for x, dtype in zip((*pairs, sets), dtypes, strict=True)
+    ]
+    kernels, context = kernels_for(sums)
+    kernels.tally(context, len(pairs.forecasts), *map(address, alive), _describe_sums(sums))
+    return sums
+
+
+def class_tally(sums: Tensor, rows: Predictions) -> Tensor:
+    """The same for each class's probability, as a set of its own, in one read of the scores.
+
+    The rows need the statistics ``maximum`` and ``confidence``.
+    """
+    if rows.classes == 2:
+        for index, pairs in enumerate(rows.pairs("marginal")):
+            tally(sums[index : index + 1], pairs)
+    elif not has_kernels(rows.scores):
+        classes = torch.arange(rows.classes, device=sums.device)
+        for chunk in rows.chunks():
+            probs = chunk.probs()
+            columns = chunk.labels[:, None] == classes, chunk.counts[:, None], classes
+            outcomes, weights, sets = (x.expand_as(probs).flatten() for x in columns)
+            tally(sums, Pairs(probs.flatten(), outcomes, weights), sets)
+    else:
+        by_row = [rows.stats["maximum"], rows.stats["confidence"], rows.weights]
+        alive = [x.contiguous() for x in by_row if x is not None]
+        addresses = *map(address, alive), 0
+        with LateProgress("binning classes") as progress:
+            kernels, context = kernels_for(sums, progress)
+            problem = describe_rows(rows, alive)
+            kernels.class_tally(context, problem, *addresses[:3], _describe_sums(sums))
+    return sums

@@ -1,12 +1,11 @@
 """What a loss makes of a true probability."""
 
-import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastcal._core import Array, check_flag
+from fastcal._core import Array, check_flag, plain_torch
 from fastcal.losses import BrierLoss, Local, Loss
 from fastcal.plots._canvas import axes, diagonal, legend, plain
 
@@ -71,12 +70,12 @@ def distortion_curve(
             "loss must be a local loss such as fastcal.losses.FocalLoss(), or BrierLoss(), got "
             f"{loss!r}"
         )
-    with torch.no_grad(), torch.device("cpu"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* is not calm")  # the legend says so
+    with plain_torch():
         true = torch.linspace(1e-4, 1 - 1e-4, _POINTS, dtype=torch.float64)
         margins, corrected = _best_margins(loss, true), None
         if psi and isinstance(loss, Local):
-            corrected = loss.psi(_two_logits(margins), from_logits=True)[:, 1].numpy()
+            # Unlike `psi`, this does not warn of a loss that is not calm, which the legend says.
+            corrected = loss._log_psi(_two_logits(margins).log_softmax(1))[:, 1].exp().numpy()
 
     ax, name = axes(ax, (4.8, 4.8)), plain(_name(loss) if label is None else label)
     diagonal(ax)

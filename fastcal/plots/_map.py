@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastcal._core import Array, Data, as_floats, check_flag, check_integer, read_names
+from fastcal._core import Array, Data, as_floats, check_flag, check_integer, read_names, read_scores
 from fastcal.calibrators import CalibratedClassifier, Calibrator
 from fastcal.metrics import check_scores
 from fastcal.plots._canvas import axes, places, plain, plain_style
@@ -80,7 +80,7 @@ def _apply(function: Callable[[Array], Data], probs: Array) -> Array:
         raise ValueError(
             f"the calibrator's output must have shape {probs.shape}, got {calibrated.shape}"
         )
-    check_scores(calibrated, False, name="the calibrator's output")
+    check_scores(read_scores("probs", calibrated, False), "the calibrator's output")
     return calibrated
 
 

@@ -14,6 +14,7 @@ from fastcal._core import (
     check_confidence,
     check_flag,
     check_number,
+    to_host,
 )
 from fastcal.metrics import Options, check_bins, width_bins, width_edges
 from fastcal.plots._canvas import axes, diagonal, legend, load, plain
@@ -81,11 +82,11 @@ def _points(
     series: Series, smooth: bool, bandwidth: float | None, **binned: Any
 ) -> tuple[tuple[Array, ...], str]:
     """The curve, and its error as the legend gives it."""
-    pairs, weights = series.pairs, series.weights
+    pairs, weights = [to_host(x) for x in series.pairs[:2]], series.pairs.weights
     if smooth:
         error = metrics.smooth_ece(*pairs, sample_weight=weights)
-        width = bandwidth or suited_bandwidth(pairs)
-        return smooth_curve(pairs, weights, width, binned["confidence"]), f"smooth ECE {error:.3f}"
+        width = bandwidth or suited_bandwidth(series.pairs)
+        return smooth_curve(series.pairs, width, binned["confidence"]), f"smooth ECE {error:.3f}"
     table = metrics.reliability_bins(*pairs, sample_weight=weights, **binned)
     error = metrics.ece(
         *pairs, sample_weight=weights, bins=binned["bins"], binning=binned["binning"]
@@ -147,6 +148,7 @@ def reliability_diagram(
     histogram: bool = True,
     from_logits: bool | Mapping[Any, bool] = False,
     sample_weight: Data | None = None,
+    class_dim: int | None = None,
     classes: Data | None = None,
     ignore_index: int = IGNORE_INDEX,
 ) -> ReliabilityDiagram:
@@ -168,6 +170,7 @@ def reliability_diagram(
         confidence: Of the interval at each point, or None for no intervals.
         histogram: Whether to count the rows, on a log scale under the curves.
         from_logits: One flag for all models, or a mapping with those that differ from False.
+        class_dim: The axis of the classes; by default the last.
     """
     check_flag("smooth", smooth)
     check_flag("histogram", histogram)
@@ -178,7 +181,9 @@ def reliability_diagram(
         if not smooth:
             raise ValueError("bandwidth needs smooth=True, got smooth=False")
     coverage = 0.95 if confidence is None else check_confidence(confidence)
-    options = Options(sample_weight=sample_weight, classes=classes, ignore_index=ignore_index)
+    options = Options(
+        sample_weight=sample_weight, class_dim=class_dim, classes=classes, ignore_index=ignore_index
+    )
     selection = select(probs, labels, level, groups, only, bins, from_logits, options)
 
     ax = axes(ax, (4.8, 5.6))
@@ -196,7 +201,7 @@ def reliability_diagram(
         label = f"{', '.join(map(plain, names))} ({error})" if names else error
         line, interval = _draw(ax, points, smooth, confidence is not None, label=label, **style)
         colours[names[-1:]] = line.get_color()
-        counts = np.bincount(width_bins(series.pairs.forecasts, bins), minlength=bins)
+        counts = np.bincount(width_bins(series.pairs.forecasts.numpy(), bins), minlength=bins)
         if histogram and strip is not None:
             _draw_counts(strip, counts, line, 0.25 / len(selection.series))
         key = names if len(names) > 1 else next(iter(names), None)

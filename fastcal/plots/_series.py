@@ -4,19 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from fastcal._core import Array, Data
-from fastcal.metrics import (
-    Options,
-    Pairs,
-    Predictions,
-    bin_totals,
-    class_names,
-    group_totals,
-    noise_floors,
-    read,
-    read_grouping,
-)
+from fastcal._core import Data, Pairs, Predictions, class_names, plain_torch
+from fastcal.metrics import Options, bin_totals, group_totals, noise_floors, read, read_grouping
 from fastcal.plots._canvas import places
 
 _MOST_PARTS, _WORST_PARTS = 10, 5
@@ -24,8 +15,7 @@ _MOST_PARTS, _WORST_PARTS = 10, 5
 
 class Series(NamedTuple):
     names: tuple[Any, ...]  # of the model if it has one, and then of the class or group if any
-    pairs: Pairs
-    weights: Array | None
+    pairs: Pairs  # on the CPU
 
 
 class Selection(NamedTuple):
@@ -33,6 +23,11 @@ class Selection(NamedTuple):
     level: str
     positive_class: object
     remark: str | None  # if some classes or groups were left out unasked
+
+
+def _on_host(pairs: Pairs) -> Pairs:
+    weights = None if pairs.weights is None else pairs.weights.cpu()
+    return Pairs(pairs.forecasts.cpu(), pairs.outcomes.cpu(), weights)
 
 
 def _read_models(
@@ -64,14 +59,15 @@ def _read_models(
     return models, class_names(models[first], given[first])
 
 
-def _worst(rows: Predictions, level: str, codes: Array | None, count: int, bins: int) -> list[int]:
+def _worst(rows: Predictions, level: str, codes: Tensor | None, count: int, bins: int) -> list[int]:
     if codes is None:
         totals = bin_totals(rows, level, bins)
     else:
-        totals = group_totals(next(rows.pairs(level)), rows.weights, codes, count, bins)
+        totals = group_totals(next(rows.pairs(level)), codes, count, bins)
     return np.argsort(noise_floors(totals) - totals.errors("l1"))[:_WORST_PARTS].tolist()
 
 
+@plain_torch()
 def select(
     probs: Data | Mapping[Any, Data],
     labels: Data,
@@ -88,7 +84,7 @@ def select(
     if groups is None and level != "marginal":
         if only is not None:
             raise ValueError("only needs groups or level='marginal', and got neither")
-        whole = [Series(key, next(x.pairs(level)), x.weights) for key, x in models.items()]
+        whole = [Series(key, _on_host(next(x.pairs(level)))) for key, x in models.items()]
         return Selection(whole, level, positive, None)
     if groups is not None:
         if level == "marginal":
@@ -104,14 +100,13 @@ def select(
         chosen = _worst(first, level, codes, len(names), bins)
         remark = f"Worst {len(chosen)} of {len(names):,} {'classes' if codes is None else 'groups'}"
 
-    def part(rows: Predictions, index: int) -> tuple[Pairs, Array | None]:
+    def part(rows: Predictions, index: int) -> Pairs:
         if codes is None:
-            return Pairs(rows.column(index), rows.labels == index), rows.weights
-        members = rows.take(codes == index)
-        return next(members.pairs(level)), members.weights
+            return Pairs(rows.column(index), rows.labels == index, rows.weights)
+        return next(rows.take(codes.to(rows.labels.device) == index).pairs(level))
 
     series = [
-        Series((*key, names[index]), *part(rows, index))
+        Series((*key, names[index]), _on_host(part(rows, index)))
         for key, rows in models.items()
         for index in chosen
     ]

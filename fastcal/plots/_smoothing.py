@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastcal._core import Array
-from fastcal.metrics import Pairs, binomial_interval, tally, width_bins
+from fastcal._core import Array, Pairs
+from fastcal.metrics import binomial_interval, group_totals
 
 _CELLS, _POINTS = 2000, 201
 
@@ -15,14 +15,14 @@ def suited_bandwidth(pairs: Pairs) -> float:
 
 
 def smooth_curve(
-    pairs: Pairs, weights: Array | None, bandwidth: float, confidence: float
+    pairs: Pairs, bandwidth: float, confidence: float
 ) -> tuple[Array, Array, Array, Array]:
     """Mean forecast, frequency and its interval, in a Gaussian window that slides from 0 to 1.
 
     Against the window's centre, rather than its mean forecast, a calibrated model would leave the
     diagonal wherever its forecasts crowd to one side.
     """
-    totals = tally(width_bins(pairs.forecasts, _CELLS), pairs, weights, 1, _CELLS)
+    totals = group_totals(pairs, None, 1, _CELLS)
     filled = totals.weight > 0
     weight, forecast, outcome, square = (
         sums[filled] for sums in (totals.weight, totals.forecast, totals.outcome, totals.square)

@@ -27,9 +27,8 @@ from fastcal.reference._kernel_sums import (
     smmd_loss,
     top_label_pairs,
 )
-from fastcal.reference._peaks import row_peaks
 from fastcal.reference._quadrants import quadrant_sums
-from fastcal.reference._tempered import tempered_moments
+from fastcal.reference._rows import RowStats, bin_indices, row_fields, row_stats, tally
 from fastcal.reference._transport import Plan, transport
 
 __all__ = [
@@ -42,5 +41,6 @@ __all__ = [
     "icald_penalty",
     "median_bandwidth",
     "mmce_loss",
+    "row_stats",
     "smmd_loss",
 ]

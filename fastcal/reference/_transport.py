@@ -1,6 +1,5 @@
 """The twin of the transport solver: POT's network simplex."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,11 +36,9 @@ def transport(costs: Tensor, weights: NDArray[Any], max_steps: int) -> Plan:
     # POT's tolerances are absolute, and it can take negative costs for an infeasible problem.
     excess = costs - costs.amin(1, keepdim=True)
     scale = float(excess.max()) or 1.0
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # raised below instead
-        plan, log = ot.emd(
-            masses, np.full(cells, 1 / cells), (excess / scale).numpy(), max_steps, log=True
-        )
+    plan, log = ot.emd(
+        masses, np.full(cells, 1 / cells), (excess / scale).numpy(), max_steps, log=True
+    )
     if log["result_code"] != _OPTIMAL:
         raise RuntimeError(f"the transport solver stopped before the optimum: {log['warning']}")
     # Rounding leaves crumbs of rows in other cells, and can lose a very light row.

@@ -29,9 +29,8 @@ def test_the_blend_is_the_best_on_a_grid(scoring):
     _, labels, truth = simulated(500, 3)
     members = [softmax(factor * np.log(truth), 1) for factor in (0.4, 3)]
     weights = np.random.default_rng(1).random(500)
-    forecasts = Forecasts(
-        [*map(torch.tensor, members)], *map(torch.tensor, (labels, weights)), scoring
-    )
+    rows = metrics.read(truth, labels, {"sample_weight": weights})
+    forecasts = Forecasts.of(torch.tensor(np.stack(members)), rows, scoring)
     grid = np.linspace(0, 1, 101)
     score = getattr(metrics, scoring)
     scores = [

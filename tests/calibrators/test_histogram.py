@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.special import expit, softmax
 from support import draw_labels, real_predictions
 
@@ -36,7 +37,9 @@ def test_bins_are_those_of_ece(binning, decimals, kind):
     expected = metrics.ece(scores, labels, bins=10, binning=binning)
     assert np.abs(gaps).sum() / 207 == pytest.approx(expected)
     if binning == "mass":
-        np.testing.assert_allclose(fit.edges_[0], mass_edges(scores, None, 10), atol=1e-7)
+        np.testing.assert_allclose(
+            fit.edges_[0], mass_edges(torch.tensor(scores), None, 10), atol=1e-7
+        )
 
 
 def test_an_edge_belongs_to_the_bin_below_in_every_form():

@@ -10,7 +10,7 @@ from support import draw_labels
 
 from fastcal import metrics
 from fastcal.calibrators import ICALDAdapter, OrderInvariantNetwork, TemperatureScaling
-from fastcal.calibrators.solvers._descent import Descent, _Adam
+from fastcal.calibrators.solvers._descent import Descent
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 both = pytest.mark.parametrize("kind", [OrderInvariantNetwork, ICALDAdapter])
@@ -131,7 +131,6 @@ def test_training_that_diverges_is_dropped(kind):
     assert np.isfinite(network.predict_proba(logits)).all()
 
 
-@pytest.mark.filterwarnings("ignore:the held-out NLL was still falling")
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_a_held_out_gain_counts_only_if_the_training_rows_share_it(is_shared):
     def losses(network, rows):
@@ -143,23 +142,9 @@ def test_a_held_out_gain_counts_only_if_the_training_rows_share_it(is_shared):
 
     start, weights = {"x": torch.zeros(1).double()}, torch.ones(100).double()
     descent, random = Descent(0.1, 0, 10, 20), np.random.default_rng(0)
-    network, _, epochs = descent.run(start, losses, judged, weights, 1, random, all_right=False)
+    network, _, epochs, _ = descent.run(start, losses, judged, weights, 1, random, all_right=False)
     assert (epochs > 0) == is_shared
     assert float(network["x"]) == pytest.approx(int(is_shared), abs=0.01)
-
-
-def test_adam_is_torchs():
-    start, target = torch.randn(2, 3, 2, dtype=torch.float64)
-    ours, weight = _Adam({"weight": start}, 0.1, 0.01), start.clone().requires_grad_()
-    theirs, path = torch.optim.Adam([weight], 0.1, weight_decay=0.01), []
-    for _ in range(5):
-        ours.step((ours.network["weight"] - target).pow(4).sum())
-        theirs.zero_grad()
-        (weight - target).pow(4).sum().backward()
-        theirs.step()
-        path.append(weight.detach().clone())
-    torch.testing.assert_close(ours.network["weight"], weight)
-    torch.testing.assert_close(ours.take_average()["weight"], torch.stack(path).mean(0))
 
 
 @pytest.mark.parametrize(

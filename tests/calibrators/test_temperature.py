@@ -29,7 +29,7 @@ def temperature(logits, labels, **options):
 
 
 def counted_passes():
-    return mock.patch.object(_temperature, "tempered_moments", wraps=_temperature.tempered_moments)
+    return mock.patch.object(_temperature, "row_pass", wraps=_temperature.row_pass)
 
 
 def by_scipy(logits, labels):
@@ -56,7 +56,7 @@ def test_finds_any_scale_in_few_passes(factor, dtype):
         found = temperature((factor * logits).astype(dtype), labels)
     assert found == pytest.approx(expected, rel=1e-5, abs=0)
     assert found == pytest.approx(factor, rel=0.1, abs=0)
-    assert passes.call_count <= (7 if 0.1 < factor < 100 else 16)
+    assert passes.call_count <= (6 if 0.1 < factor < 100 else 15)
 
 
 def test_no_minimum_warns_and_stays_finite():
@@ -88,7 +88,9 @@ def test_the_logits_are_not_copied():
     logits.flags.writeable = False
     with counted_passes() as passes:
         temperature(logits, labels)
-    assert {call.args[0].data_ptr() for call in passes.call_args_list} == {logits.ctypes.data}
+    assert {call.args[0].scores.data_ptr() for call in passes.call_args_list} == {
+        logits.ctypes.data
+    }
 
 
 def test_rounding_never_changes_the_predicted_class():

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
+import torch
 from known_truth import model, rates, true_overconfidence, without_net_bias
 from scipy.stats import binom
 
 import fastcal
 from fastcal import metrics
+from fastcal._core import Pairs
 from fastcal.metrics._bins import group_totals
 from fastcal.metrics._chance import noise_floors, pvalues
-from fastcal.metrics._predictions import Pairs
 
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.filterwarnings("error")]
 
@@ -115,8 +116,9 @@ def test_the_binned_test_keeps_its_level_and_the_floor_is_the_mean(rows, shape, 
     random, sets = np.random.default_rng(0), 2000
     forecasts = np.tile(random.beta(*shape, rows), sets)
     weights = np.tile(random.lognormal(0, 0.5, rows), sets) if weighted else None
-    pairs = Pairs(forecasts, random.random(rows * sets) < forecasts)
-    totals = group_totals(pairs, weights, np.arange(sets).repeat(rows), sets, 15)
+    columns = forecasts, random.random(rows * sets) < forecasts, *[weights][:weighted]
+    codes = torch.arange(sets).repeat_interleave(rows)
+    totals = group_totals(Pairs(*map(torch.tensor, columns)), codes, sets, 15)
     for level in (0.05, 0.01):
         assert (pvalues(totals) <= level).mean() <= level
     assert noise_floors(totals)[0] == pytest.approx(totals.errors("l1").mean(), rel=0.1)

@@ -22,7 +22,6 @@
 #define FASTCAL_X86(name) _mm_##name
 #endif
 
-#define FASTCAL_LAMBDA __attribute__((always_inline))
 // For loops that every family and readout shares. A copy in each would double the time to build.
 #define FASTCAL_APART __attribute__((noinline))
 

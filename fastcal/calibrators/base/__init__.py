@@ -7,7 +7,16 @@ from fastcal.calibrators.base._estimator import (
     Estimator,
     unpack_estimator,
 )
-from fastcal.calibrators.base._features import FeatureCalibrator
+from fastcal.calibrators.base._features import FeatureCalibrator, with_finite_scores
 from fastcal.calibrators.base._identity import Identity
-from fastcal.calibrators.base._modules import Map, finish
-from fastcal.calibrators.base._scores import Examples, Scores, as_counts, as_tensor, two_columns
+from fastcal.calibrators.base._modules import Map, without_zeros
+from fastcal.calibrators.base._scores import (
+    Scores,
+    as_counts,
+    content_keys,
+    has_label_on_zero,
+    has_masks,
+    in_fixed_order,
+    log_floor,
+    masked_classes,
+)

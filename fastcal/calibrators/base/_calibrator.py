@@ -1,7 +1,8 @@
 """The interface that every calibrator shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -11,11 +12,29 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 from typing_extensions import Self
 
-from fastcal._core import IGNORE_INDEX, Array, Data, in_kind
+from fastcal._core import (
+    IGNORE_INDEX,
+    Array,
+    Data,
+    LateProgress,
+    Predictions,
+    check_devices,
+    check_flag,
+    check_has_rows,
+    in_kind,
+    plain_torch,
+    read_scores,
+    to_host,
+    warn_caller,
+    with_labels,
+)
 from fastcal.calibrators.base._estimator import Estimator
 from fastcal.calibrators.base._modules import Calibration
-from fastcal.calibrators.base._scores import Examples, as_tensor, two_columns
-from fastcal.metrics import check_has_rows, check_scores, read_batch, read_scores, row_slices
+from fastcal.calibrators.base._scores import as_counts, has_masks
+from fastcal.metrics import with_stats
+
+# All but the first are those of a Newton step on the temperature.
+FIT_STATS = ("nll", "mean", "variance", "margin")
 
 
 def _column_names(scores: object) -> list[str] | None:
@@ -40,8 +59,6 @@ class Calibrator(ClassifierMixin, Estimator):
         classes_: The label of each column of ``predict_proba``.
     """
 
-    # A method gives `_fit` and `_map`. One that reads something other than scores also replaces
-    # `_examples`, `_inputs` and `_module`.
     from_logits: bool = False
     class_dim: int | None = None
 
@@ -52,15 +69,21 @@ class Calibrator(ClassifierMixin, Estimator):
         "_masks_",
         "_source_",
     )
+    _class_dim_ = cast("int | None", None)  # for the calibrators that were saved without one
+    _input_name: ClassVar[str] = "scores"
     _takes_scores: ClassVar[bool] = True
     _takes_weights: ClassVar[bool] = True
+    # Otherwise `_fit` gets the rows on the CPU, and may widen them all at once.
+    _fits_in_chunks: ClassVar[bool] = False
     # scikit-learn would take any argument not called X or y for metadata.
     __metadata_request__fit: ClassVar = {"scores": UNUSED, "labels": UNUSED}
     __metadata_request__predict: ClassVar = {"scores": UNUSED}
     __metadata_request__predict_proba: ClassVar = {"scores": UNUSED}
 
-    def _fit(self, examples: Examples) -> None:
-        """Checks the options, and sets the fitted attributes."""
+    # A method gives `_fit` and `_map`. One that reads something other than scores also replaces
+    # `_read`, `_checked` and `_module`.
+    def _fit(self, examples: Predictions) -> list[Warning] | None:
+        """Checks the options, sets the fitted attributes, and returns what to warn of."""
         raise NotImplementedError
 
     def _map(self) -> nn.Module:
@@ -70,48 +93,41 @@ class Calibrator(ClassifierMixin, Estimator):
     def _keeps_argmax(self) -> bool:
         return False
 
-    def _examples(
-        self, scores: Data, labels: Data, **options: Any
-    ) -> tuple[Examples, list[Any] | None]:
-        batch = read_batch(scores, labels, from_logits=self.from_logits, name="scores", **options)
-        check_has_rows("scores", len(batch), batch.kept is not None)
-        given = as_tensor(batch.scores)
-        given = two_columns(given.double(), False) if given.ndim == 1 else given
-        examples = Examples.make(
-            given, batch.labels, batch.weights, batch.classes, batch.from_logits
-        )
-        return examples, batch.names
-
-    def _inputs(self, scores: Data) -> tuple[Array, tuple[int, ...]]:
-        """Checked rows to predict for, and the shape that they came in."""
-        rows, shape = read_scores("scores", scores)
-        count = 2 if rows.ndim == 1 else rows.shape[1]
-        if count != len(self.classes_):
+    def _read(self, scores: Data, labels: Data | None, class_dim: int | None) -> Predictions:
+        """Parses the input of a fit or, without labels, of a prediction."""
+        from_logits = self._from_logits_ if labels is None else self.from_logits
+        rows = read_scores("scores", scores, from_logits, class_dim, labels)
+        if labels is None and rows.classes != len(self.classes_):
+            is_vector = rows.classes == 2 and np.shape(scores)[-1] != 2
             raise ValueError(
                 f"scores must have the {len(self.classes_)} classes of the fit, got "
-                + ("one score for each row, which means 2" if rows.ndim == 1 else f"{count}")
+                + ("one score for each row, which means 2" if is_vector else f"{rows.classes}")
             )
-        check_scores(rows, self._from_logits_, name="scores")
-        return rows, shape
+        return rows
 
-    def _module(self) -> nn.Module:
+    def _checked(self, rows: Predictions) -> Predictions:
+        """Refuses values that are not valid. The same read starts the fit of a temperature."""
+        return with_stats(rows, FIT_STATS if rows.from_logits else FIT_STATS[:1], "scores")
+
+    def _module(self, log: bool) -> Calibration:
         return Calibration(
             self._map(),
             len(self.classes_),
             from_logits=self._from_logits_,
             masks=self._masks_,
             keeps_argmax=self._keeps_argmax(),
+            log=log,
         )
 
-    def _fit_examples(self, examples: Examples, names: list[Any] | None = None) -> Self:
-        self.classes_ = _class_array(names, examples.classes)
-        self.n_features_in_ = examples.given.shape[1]
-        self._from_logits_ = examples.from_logits
-        self._masks_ = examples.from_logits and not examples.has_label_on_zero()
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            self._fit(examples)
-        return self
+    def _fit_rows(self, rows: Predictions, class_dim: int | None = None) -> list[Warning]:
+        """Fits on checked rows whose weights are counts, and returns what to warn of."""
+        self.classes_ = _class_array(rows.names, rows.classes)
+        self.n_features_in_ = rows.classes if self._takes_scores else rows.scores.shape[-1]
+        self._from_logits_, self._class_dim_ = rows.from_logits, class_dim
+        self._masks_ = has_masks(rows)
+        return self._fit(rows if self._fits_in_chunks else rows.on_host()) or []
 
+    @plain_torch()
     def fit(
         self,
         scores: Data,
@@ -119,23 +135,45 @@ class Calibrator(ClassifierMixin, Estimator):
         *,
         sample_weight: Data | None = None,
         classes: Data | None = None,
+        class_dim: int | None = None,
         ignore_index: int = IGNORE_INDEX,
     ) -> Self:
         """Fits on rows that the model was not trained on.
 
         Args:
-            scores: [N, C] probabilities, or logits with ``from_logits``; or [N] for class 1.
-            labels: [N] class indices, or names among ``classes``.
+            scores: Probabilities of shape [..., C], or logits with ``from_logits``; or [N] for
+                class 1.
+            labels: Class indices or names among ``classes``, in the shape of the rows.
             sample_weight: How many rows each stands for. A mean below 1 is scaled up to 1.
-            classes: The name of each column.
+            classes: The name of each class.
+            class_dim: The axis of the classes, in place of the calibrator's own option. Later
+                predictions read the same axis.
             ignore_index: Rows with this label are left out.
+
+        Returns:
+            The calibrator. If the fit raises, an earlier one is left whole.
         """
         if sample_weight is not None and not self._takes_weights:
             raise TypeError(f"{type(self).__name__} cannot take sample_weight")
-        with torch.inference_mode(False), torch.device("cpu"):
-            options = {"sample_weight": sample_weight, "ignore_index": ignore_index}
-            examples, names = self._examples(scores, labels, classes=classes, **options)
-            self._adopt(self._blank()._fit_examples(examples, names))
+        check_devices(**{self._input_name: scores}, labels=labels, sample_weight=sample_weight)
+        class_dim = self.class_dim if class_dim is None else class_dim
+        rows = with_labels(
+            self._read(scores, labels, class_dim),
+            scores,
+            labels,
+            sample_weight=sample_weight,
+            classes=classes,
+            ignore_index=ignore_index,
+        )
+        check_has_rows(self._input_name, rows)
+        if rows.weights is not None:
+            rows = rows.replace(weights=as_counts(rows.weights))
+        if class_dim is not None:  # the last axis of sequences is also that of a single step
+            class_dim = -1 if class_dim == len(rows.shape) > 1 else int(class_dim)
+        fitted = self._blank()
+        for trouble in fitted._fit_rows(self._checked(rows), class_dim):
+            warn_caller(str(trouble), type(trouble))
+        self._adopt(fitted)
         if columns := _column_names(scores):
             self.feature_names_in_ = np.array(columns, dtype=object)
         return self
@@ -149,34 +187,78 @@ class Calibrator(ClassifierMixin, Estimator):
                     f"got {columns}"
                 )
 
-    def predict_proba(self, scores: Data) -> Any:
-        """Calibrated probabilities [N, C]: a tensor for a tensor, and otherwise a float64 array."""
+    @plain_torch()
+    def _predict(
+        self, scores: Data, log: bool = False, then: Callable[[Tensor], Tensor] | None = None
+    ) -> tuple[Tensor, torch.device | None]:
+        """The module's output [..., C] or what ``then`` makes of it, and where to answer."""
         check_is_fitted(self)
         self._check_columns(scores)
-        rows, shape = self._inputs(scores)
-        is_narrow = isinstance(scores, Tensor) and scores.dtype != torch.float64
-        dtype = np.float32 if is_narrow else np.float64
-        probs = np.empty((len(rows), len(self.classes_)), dtype)
-        with torch.no_grad(), torch.device("cpu"):
-            module = self._module()
-            for part in row_slices(len(rows), max(self.n_features_in_, len(self.classes_))):
-                probs[part] = module(as_tensor(rows[part].astype(dtype, copy=False))).numpy()
-        device = scores.device if isinstance(scores, Tensor) else None
-        return in_kind(probs.reshape(*shape, len(self.classes_)), device)
+        rows = self._read(scores, None, self._class_dim_)
+        is_narrow = rows.device is not None and rows.scores.dtype != torch.float64
+        dtype = torch.float32 if is_narrow else torch.float64
+        module, answers = self._module(log).to(rows.scores.device), None
+        with LateProgress("predicting") as progress:
+            for part in [*rows.slices()] or [slice(0, 0)]:
+                found = module(self._checked(rows.take(part)).gather().to(dtype))
+                found = then(found) if then else found
+                answers = found.new_empty(len(rows), found.shape[1]) if answers is None else answers
+                answers[part] = found
+                progress(part.start / max(len(rows), 1))
+        assert answers is not None
+        return answers.view(*rows.shape, answers.shape[1]), rows.device
+
+    def _by_class(self, answers: Tensor, device: torch.device | None) -> Any:
+        """Puts the classes back on the axis that they came on."""
+        if self._class_dim_ is not None:
+            answers = answers.movedim(-1, self._class_dim_)
+        return in_kind(answers, device)
+
+    def predict_proba(self, scores: Data) -> Any:
+        """Returns calibrated probabilities, computed in chunks on the scores' device.
+
+        Args:
+            scores: Of the kind that ``fit`` took, with the classes on the same axis.
+
+        Returns:
+            The shape of the scores, or [N, 2] for a vector. A tensor gives a tensor, in float32
+            unless it was float64, and anything else a float64 array.
+        """
+        return self._by_class(*self._predict(scores))
+
+    def predict_log_proba(self, scores: Data) -> Any:
+        """Returns the logarithm of :meth:`predict_proba`, taken before any rounding to float32.
+
+        A masked class has -inf. No other is below -708, the least that float64 allows.
+        """
+        return self._by_class(*self._predict(scores, log=True))
 
     def predict(self, scores: Data) -> Any:
-        """The likeliest of ``classes_`` after calibration."""
-        probs = self.predict_proba(scores)
-        if not isinstance(probs, Tensor):
-            return self.classes_[probs.argmax(-1)]
-        labels = self.classes_[probs.argmax(-1).numpy(force=True)]
-        return in_kind(labels, probs.device if labels.dtype.kind in "biuf" else None)
+        """Returns the likeliest of ``classes_`` after calibration, for each row."""
+        winners, device = self._predict(scores, then=lambda probs: probs.argmax(1, keepdim=True))
+        labels = self.classes_[to_host(winners[..., 0])]
+        return in_kind(labels, device if labels.dtype.kind in "biuf" else None)
 
-    def to_module(self) -> nn.Module:
-        """A copy of the fitted map to append to a model: ``nn.Sequential(model, cal.to_module())``.
+    @plain_torch()
+    def to_module(self, *, log: bool = False) -> nn.Module:
+        """Returns a copy of the fitted map, to append to a model.
 
-        It takes the kind of scores that ``fit`` took, and gives probabilities. It follows
-        ``.to(device)``, and computes in float64 whatever the dtype of the model.
+        It takes the kind of scores that ``fit`` took. It follows ``.to(device)``, and computes in
+        float64 whatever the dtype of the model.
+
+        Args:
+            log: Whether it gives log-probabilities, and not probabilities. If it was fitted on
+                logits, it then also serves as a logits processor of transformers' ``generate``.
+
+        Example:
+            >>> logits, labels = torch.randn(50, 3), torch.arange(50) % 3
+            >>> calibrator = fastcal.calibrate(logits, labels, "identity", from_logits=True)
+            >>> model = torch.nn.Sequential(torch.nn.Linear(8, 3), calibrator.to_module())
+            >>> model(torch.randn(4, 8)).shape
+            torch.Size([4, 3])
         """
         check_is_fitted(self)
-        return self._module().eval()
+        check_flag("log", log)
+        module = self._module(bool(log))
+        module.class_dim = -1 if self._class_dim_ is None else self._class_dim_
+        return module.eval()

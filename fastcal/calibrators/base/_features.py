@@ -2,24 +2,21 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from fastcal._core import (
-    Array,
     Data,
-    as_floats,
-    check_devices,
+    Predictions,
+    as_float_tensor,
     check_finite_rows,
     check_floats,
-    read_weights,
+    read_scores,
 )
 from fastcal.calibrators.base._calibrator import Calibrator
-from fastcal.calibrators.base._modules import KeepsPrecision, finish, widest_float
-from fastcal.calibrators.base._scores import Examples, as_tensor
-from fastcal.metrics import check_has_rows, read_labels
+from fastcal.calibrators.base._modules import Calibration, widest_float
 
 
 def _check_width(name: str, shape: tuple[int, ...], width: int) -> None:
@@ -29,23 +26,32 @@ def _check_width(name: str, shape: tuple[int, ...], width: int) -> None:
         )
 
 
-class FeatureCalibration(KeepsPrecision):
+def with_finite_scores(name: str, rows: Predictions) -> Predictions:
+    """Gives the rows back, unless one holds NaN or an infinity."""
+    for chunk in rows.chunks():
+        check_finite_rows(name, chunk.gather(), chunk.rows)
+    return rows
+
+
+class FeatureCalibration(Calibration):
     """Rows [..., D] to calibrated probabilities [..., C]. A row that is not finite gives NaN."""
 
-    def __init__(self, map: nn.Module, name: str, in_features: int, classes: int) -> None:
-        super().__init__()
-        self.map, self.name, self.in_features, self.classes = map, name, in_features, classes
+    def __init__(
+        self, map: nn.Module, name: str, in_features: int, classes: int, log: bool
+    ) -> None:
+        super().__init__(map, classes, log=log)
+        self.name, self.in_features = name, in_features
 
     def extra_repr(self) -> str:
-        return f"in_features={self.in_features}, classes={self.classes}"
+        return f"in_features={self.in_features}, classes={self.classes}, log={self.log}"
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
         check_floats(self.name, inputs)
         _check_width(self.name, tuple(inputs.shape), self.in_features)
         rows = inputs.to(widest_float(inputs.device)).reshape(-1, self.in_features)
         valid = rows.isfinite().all(-1, keepdim=True)
-        probs = finish(self.map(torch.where(valid, rows, 0)), inputs)
-        return probs.masked_fill(~valid, math.nan).reshape(*inputs.shape[:-1], self.classes)
+        output = self._output(self.map(torch.where(valid, rows, 0)), inputs)
+        return output.masked_fill(~valid, math.nan).reshape(*inputs.shape[:-1], self.classes)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -62,36 +68,22 @@ class FeatureCalibrator(Calibrator):
         """C for rows of this width. Raises if they cannot be right."""
         raise NotImplementedError
 
-    def _rows(self, inputs: Data) -> tuple[Array, tuple[int, ...]]:
-        array = as_floats(self._input_name, inputs)
-        if array.ndim < 2 or array.shape[-1] == 0:
-            raise ValueError(f"{self._input_name} must have shape [N, D], got {array.shape}")
-        return array.reshape(-1, array.shape[-1]), array.shape[:-1]
+    def _read(self, scores: Data, labels: Data | None, class_dim: int | None) -> Predictions:
+        name = self._input_name
+        if class_dim is not None:
+            raise TypeError(f"{type(self).__name__} reads {name} [..., D], and takes no class_dim")
+        table = as_float_tensor(name, scores)
+        if table.ndim < 2 or table.shape[-1] == 0:
+            raise ValueError(f"{name} must have shape [N, D], got {tuple(table.shape)}")
+        if labels is None:
+            _check_width(name, tuple(table.shape), self.n_features_in_)
+        classes = len(self.classes_) if labels is None else self._class_count(table.shape[-1])
+        device = scores.device if isinstance(scores, Tensor) else None
+        return read_scores(name, table, False).replace(classes=classes, device=device)
 
-    def _examples(
-        self, scores: Data, labels: Data, **options: Any
-    ) -> tuple[Examples, list[Any] | None]:
-        name, sample_weight = self._input_name, options.pop("sample_weight")
-        check_devices(**{name: scores}, labels=labels, sample_weight=sample_weight)
-        rows, shape = self._rows(scores)
-        count = self._class_count(rows.shape[1])
-        indices, names = read_labels(labels, shape, count, **options)
-        weights = read_weights(sample_weight, shape)
-        kept = indices >= 0
-        check_finite_rows(name, rows, kept)
-        if weights is not None:
-            kept &= weights > 0
-            weights = weights[kept]
-        check_has_rows(name, int(kept.sum()), not kept.all())
-        given = as_tensor(rows if kept.all() else rows[kept])
-        return Examples.make(given, indices[kept], weights, count), names
+    def _checked(self, rows: Predictions) -> Predictions:
+        return with_finite_scores(self._input_name, rows)
 
-    def _inputs(self, scores: Data) -> tuple[Array, tuple[int, ...]]:
-        rows, shape = self._rows(scores)
-        _check_width(self._input_name, (*shape, rows.shape[1]), self.n_features_in_)
-        check_finite_rows(self._input_name, rows)
-        return rows, shape
-
-    def _module(self) -> nn.Module:
-        classes = len(self.classes_)
-        return FeatureCalibration(self._map(), self._input_name, self.n_features_in_, classes)
+    def _module(self, log: bool) -> Calibration:
+        widths = self.n_features_in_, len(self.classes_)
+        return FeatureCalibration(self._map(), self._input_name, *widths, log)

@@ -1,8 +1,9 @@
 """The calibrator that changes nothing."""
 
+from fastcal._core import Predictions
 from fastcal.calibrators.base._calibrator import Calibrator
 from fastcal.calibrators.base._modules import Map
-from fastcal.calibrators.base._scores import Examples, Scores
+from fastcal.calibrators.base._scores import Scores
 
 
 class Identity(Calibrator, name="identity"):
@@ -13,7 +14,9 @@ class Identity(Calibrator, name="identity"):
         class_dim: The axis of the classes; by default the last.
     """
 
-    def _fit(self, examples: Examples) -> None:
+    _fits_in_chunks = True
+
+    def _fit(self, examples: Predictions) -> None:
         pass
 
     def _map(self) -> Map:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastcal._core import check_floats
-from fastcal.calibrators.base._scores import Scores, two_columns
+from fastcal._core import check_floats, two_columns
+from fastcal.calibrators.base._scores import Scores
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -49,49 +49,70 @@ class KeepsPrecision(nn.Module):
         return super()._apply(move, recurse)
 
 
-def finish(probs: Tensor, like: Tensor, masked: Tensor | None = None) -> Tensor:
-    """In the dtype that suits ``like``, and 0 exactly where masked."""
-    dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
+def without_zeros(probs: Tensor, masked: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """Probabilities that are 0 exactly where masked, and elsewhere stay above 0 in ``dtype``."""
     probs = probs.clamp(min=torch.finfo(dtype).tiny)
-    if masked is not None:
-        probs = probs.masked_fill(masked, 0)
-        probs = probs / probs.sum(-1, keepdim=True)
-    return probs.to(dtype)
+    if masked is None:
+        return probs
+    probs = probs.masked_fill(masked, 0)
+    return probs / probs.sum(-1, keepdim=True)
 
 
-def _with_winner(probs: Tensor, winner: Tensor) -> Tensor:
+def _with_winner(values: Tensor, winner: Tensor) -> Tensor:
     """Undoes a tie that rounding made."""
-    lost = probs.argmax(-1, keepdim=True) != winner
-    raised = probs.amax(-1, keepdim=True) * (1 + torch.finfo(probs.dtype).eps)
-    return probs.scatter(-1, winner, torch.where(lost, raised, probs.gather(-1, winner)))
+    lost, top = values.argmax(-1, keepdim=True) != winner, values.amax(-1, keepdim=True)
+    raised = top + top.abs() * torch.finfo(values.dtype).eps
+    return values.scatter(-1, winner, torch.where(lost, raised, values.gather(-1, winner)))
 
 
 class Calibration(KeepsPrecision):
-    """Scores [..., C] to calibrated probabilities. A row that is not valid gives NaN."""
+    """Scores to calibrated probabilities or their logs. A row that is not valid gives NaN."""
+
+    class_dim, log = -1, False  # for the modules that were pickled without them
 
     def __init__(
-        self, map: nn.Module, classes: int, *, from_logits: bool, masks: bool, keeps_argmax: bool
+        self,
+        map: nn.Module,
+        classes: int,
+        *,
+        from_logits: bool = False,
+        masks: bool = False,
+        keeps_argmax: bool = False,
+        log: bool = False,
     ) -> None:
         super().__init__()
-        self.map, self.classes = map, classes
+        self.map, self.classes, self.log = map, classes, log
         self.from_logits, self.masks, self.keeps_argmax = from_logits, masks, keeps_argmax
 
     def extra_repr(self) -> str:
-        return f"classes={self.classes}, from_logits={self.from_logits}"
+        return f"classes={self.classes}, from_logits={self.from_logits}, log={self.log}"
 
     def _rows(self, scores: Tensor) -> Tensor:
         check_floats("scores", scores)
         wide = scores.to(widest_float(scores.device))
+        wide = wide.movedim(self.class_dim, -1) if wide.ndim > 1 else wide
         if self.classes == 2 and (wide.ndim == 1 or wide.shape[-1:] == (1,)):
             return two_columns(wide if wide.ndim == 1 else wide[..., 0], self.from_logits)
         if wide.shape[-1:] != (self.classes,):
+            axis = "their last axis" if self.class_dim == -1 else f"axis {self.class_dim}"
             raise ValueError(
-                f"scores must have the {self.classes} classes of the fit on their last axis, "
+                f"scores must have the {self.classes} classes of the fit on {axis}, "
                 f"got shape {tuple(scores.shape)}"
             )
         return wide
 
-    def forward(self, scores: Tensor) -> Tensor:
+    def _output(self, probs: Tensor, like: Tensor, masked: Tensor | None = None) -> Tensor:
+        dtype = torch.promote_types(like.dtype, torch.float32)
+        probs = without_zeros(probs, masked, probs.dtype if self.log else dtype)
+        if not self.log:
+            return probs.to(dtype)
+        if masked is None:
+            return probs.log().to(dtype)
+        return probs.masked_fill(masked, 1).log().masked_fill(masked, -math.inf).to(dtype)
+
+    def forward(self, scores: Tensor, next_token_scores: Tensor | None = None) -> Tensor:
+        """A logits processor is called with the tokens so far, and then the scores of the next."""
+        scores = scores if next_token_scores is None else next_token_scores
         given = self._rows(scores)
         rows = given.reshape(-1, self.classes)
         if self.from_logits:
@@ -101,7 +122,8 @@ class Calibration(KeepsPrecision):
             valid = ((sums - 1).abs() <= 0.5) & (rows.amin(-1, keepdim=True) >= -0.01)
         rows = torch.where(valid, rows, 1 / self.classes)
         masked = rows == -math.inf if self.masks else None
-        probs = finish(self.map(Scores(rows, self.from_logits)), scores, masked)
+        output = self._output(self.map(Scores(rows, self.from_logits)), scores, masked)
         if self.keeps_argmax:
-            probs = _with_winner(probs, rows.argmax(-1, keepdim=True))
-        return probs.masked_fill(~valid, math.nan).reshape(given.shape)
+            output = _with_winner(output, rows.argmax(-1, keepdim=True))
+        output = output.masked_fill(~valid, math.nan).reshape(given.shape)
+        return output.movedim(-1, self.class_dim) if scores.ndim > 1 else output

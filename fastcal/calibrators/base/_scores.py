@@ -2,30 +2,21 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Array
+from fastcal._core import Predictions, to_host, two_columns
+from fastcal.metrics import with_stats
+from fastcal.ops import is_readable
 
 _MOST_WEIGHT = 1e15  # past it, float64 cannot count one row more
 
 
-def as_tensor(array: Array) -> Tensor:
-    """Shares memory if the array is contiguous, so the result must not be written to."""
-    array = np.ascontiguousarray(array)
-    if not array.flags.writeable:  # torch would warn
-        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-        owner = type("Owner", (), {"__array_interface__": interface, "array": array})
-        array = np.asarray(owner())
-    return torch.from_numpy(array)
-
-
-def as_counts(weights: Array) -> Array:
-    """With a mean of at least 1."""
-    mean = (weights / weights.max()).mean() * weights.max()
+def as_counts(weights: Tensor) -> Tensor:
+    """Scales weights up to a mean of at least 1, since a fit reads them as numbers of rows."""
+    mean = float((weights / weights.max()).mean() * weights.max())
     if mean > _MOST_WEIGHT / len(weights):
         raise ValueError(
             f"sample_weight counts rows, and must add up to at most {_MOST_WEIGHT:g}, got a mean "
@@ -34,19 +25,18 @@ def as_counts(weights: Array) -> Array:
     return weights / min(mean, 1)
 
 
-def two_columns(vector: Tensor, from_logits: bool) -> Tensor:
-    """P(class 1), or its logit, as a row of scores."""
-    if from_logits:  # as (0, z), but infinities are welcome
-        return torch.stack([-vector, vector], -1).clamp(max=0)
-    return torch.stack([1 - vector, vector], -1)
-
-
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """Each view but ``raw`` is the same for logits, shifted logits and their probabilities."""
+    """A map's input. Each view but ``raw`` is the same for logits and for their probabilities."""
 
-    raw: Tensor  # [N, C] as given
+    raw: Tensor  # [N, C] as given, in float64
     from_logits: bool
+
+    @staticmethod
+    def of(rows: Predictions) -> "Scores":
+        """Widens all the rows at once, so a method for large inputs gives it a chunk."""
+        raw = rows.gather().double()
+        return Scores(two_columns(raw[:, 0], False) if raw.shape[1] == 1 else raw, rows.from_logits)
 
     def probs(self) -> Tensor:
         if self.from_logits:
@@ -59,75 +49,54 @@ class Scores:
             return self.raw.log_softmax(-1)
         probs = self.probs()
         if not probs.requires_grad:
-            return probs.log()
+            return probs.log_()
         is_zero = probs == 0  # whose gradient would be 0 / 0
         return probs.masked_fill(is_zero, 1).log().masked_fill(is_zero, -math.inf)
 
     def log_probs(self, floor: float | None = None) -> Tensor:
         """Given a ``floor``, -inf becomes that, or less if its row holds less."""
         logs = self._logs()
-        if floor is None:
+        if floor is None or (is_readable(logs) and logs.numel() and logs.min() > -math.inf):
             return logs
         is_zero = logs == -math.inf
         least = (logs.masked_fill(is_zero, 0).amin(-1, keepdim=True) - math.log(2)).clamp(max=floor)
         return torch.where(is_zero, least, logs)
 
 
-@dataclasses.dataclass(frozen=True)
-class Examples:
-    """Checked rows to fit on. None is ignored or weighs 0, and there is at least one."""
+def has_label_on_zero(rows: Predictions) -> bool:
+    """Whether some label has the probability 0 exactly."""
+    return bool(with_stats(rows, ["nll"]).stats["nll"].max() == math.inf)
 
-    given: Tensor  # [N, D] on the CPU, float32 or float64; it may be the user's own memory
-    labels: Tensor  # [N] int64
-    weights: Tensor  # [N] float64: how many rows each stands for, at least 1 on average
-    classes: int
-    from_logits: bool = False
 
-    @staticmethod
-    def make(
-        given: Tensor, labels: Array, weights: Array | None, classes: int, from_logits: bool = False
-    ) -> "Examples":
-        counts = torch.from_numpy(np.ones(len(labels)) if weights is None else as_counts(weights))
-        return Examples(given, torch.from_numpy(labels.copy()), counts, classes, from_logits)
+def has_masks(rows: Predictions) -> bool:
+    """Whether a logit of -inf rules its class out, and is not just the log of a rounded zero."""
+    return rows.from_logits and not has_label_on_zero(rows)
 
-    def __len__(self) -> int:
-        return len(self.labels)
 
-    @property
-    def total(self) -> float:
-        """The N of penalties and of smoothing."""
-        return float(self.weights.sum())
+def masked_classes(rows: Predictions) -> Tensor | None:
+    """Where the output [N, C] will be 0 whatever the map says, or None if nowhere."""
+    masked = rows.gather() == -math.inf if has_masks(rows) else None
+    return masked if masked is not None and masked.any() else None
 
-    def scores(self) -> Scores:
-        return Scores(self.given.double(), self.from_logits)
 
-    def take(self, rows: Any) -> "Examples":
-        return dataclasses.replace(
-            self, given=self.given[rows], labels=self.labels[rows], weights=self.weights[rows]
-        )
+def log_floor(rows: Predictions) -> float:
+    """A log-probability for zeros: they were rounded from less than anything else seen."""
+    logs = (Scores.of(chunk).log_probs().nan_to_num_(neginf=0) for chunk in rows.chunks())
+    return float(torch.stack([chunk.min() for chunk in logs]).min()) - math.log(2)
 
-    def has_label_on_zero(self) -> bool:
-        chosen = self.given.gather(1, self.labels[:, None])
-        return bool((chosen == -math.inf if self.from_logits else chosen <= 0).any())
 
-    def masked(self) -> Tensor | None:
-        """Where the output will be 0 whatever the map says, or None if nowhere."""
-        if not self.from_logits or self.has_label_on_zero():
-            return None
-        masked = self.given == -math.inf
-        return masked if masked.any() else None
+def content_keys(values: Tensor) -> Tensor:
+    """A number for each row of values [N, D], which all but surely tells different rows apart."""
+    direction = torch.arange(1, values.shape[1] + 1, dtype=torch.float64, device=values.device)
+    return (values * direction.sin()).sum(1)
 
-    def floor(self) -> float:
-        """A log-probability for zeros: they were rounded from less than anything else seen."""
-        logs = self.scores().log_probs()
-        return float(logs.masked_fill(logs == -math.inf, 0).min()) - math.log(2)
 
-    def in_fixed_order(self, values: Tensor | None = None) -> "Examples":
-        """By label and then by content, so that folds and batches ignore the order given.
+def in_fixed_order(rows: Predictions, keys: Tensor | None = None) -> Predictions:
+    """Sorts by label and then by content, so that folds and batches ignore the order given.
 
-        The content is ``values`` [N, D], by default the log-probabilities.
-        """
-        values = self.scores().log_probs(self.floor()) if values is None else values.double()
-        direction = torch.arange(1, values.shape[1] + 1, dtype=torch.float64).sin()
-        keys = self.weights, (values * direction).sum(1), self.labels
-        return self.take(torch.from_numpy(np.lexsort([key.numpy() for key in keys])))
+    The content is ``keys`` [N], by default those of the log-probabilities.
+    """
+    if keys is None:
+        floor = log_floor(rows)
+        keys = torch.cat([content_keys(Scores.of(x).log_probs(floor)) for x in rows.chunks()])
+    return rows.take(np.lexsort([*map(to_host, (rows.counts, keys, rows.labels))]))

@@ -7,8 +7,8 @@ import torch
 from scipy.special import expit, logit
 from torch import Tensor
 
-from fastcal._core import Array, check_choice, check_integer, check_number
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
+from fastcal._core import Array, Predictions, check_choice, check_integer, check_number
+from fastcal.calibrators.base import Calibrator, Map, Scores
 from fastcal.calibrators.binning._one_vs_rest import (
     Ties,
     count_tables,
@@ -101,7 +101,7 @@ class HistogramBinning(Calibrator, name="histogram"):
 
     _saved = ("edges_", "frequencies_", "_cuts_", "_smoothing_")
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> None:
         bins, most = check_integer("bins", self.bins, 1), _MAX_CELLS // count_tables(examples)
         if bins > most:
             raise ValueError(

@@ -8,8 +8,8 @@ from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fastcal._core import Array, check_flag, check_number
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
+from fastcal._core import Array, Predictions, check_flag, check_number
+from fastcal.calibrators.base import Calibrator, Map, Scores
 from fastcal.calibrators.binning._one_vs_rest import (
     LIMIT,
     Ties,
@@ -58,10 +58,12 @@ def _isotonic(
     scores: Scores, knots: Tensor, heights: Tensor, strict: bool, pooled: bool, smoothing: float
 ) -> Tensor:
     probs = scores.probs()
-    odds, tables = log_odds(probs), probs.shape[1] if pooled else len(knots)
+    odds = log_odds(probs)
     if pooled:
-        knots, heights = knots.repeat(tables, 1), heights.expand(tables, -1)
-    probs = join_classes(_interpolate(by_table(odds, tables), knots, heights).T, probs)
+        values = _interpolate(odds.reshape(1, -1), knots, heights).view_as(odds)
+    else:
+        values = _interpolate(by_table(odds, len(knots)), knots, heights).T
+    probs = join_classes(values, probs)
     if strict:
         # Unlike the probability itself, this still rises measurably for very confident rows.
         probs = probs.lerp(0.5 + 0.5 * odds / (odds.abs() + 10), _TILT)
@@ -110,16 +112,16 @@ class Isotonic(Calibrator, name="isotonic"):
 
     _saved = ("knots_", "values_", "_strict_", "_pooled_", "_smoothing_")
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> None:
         check_flag("strict", self.strict)
         check_flag("pooled", self.pooled)
         self._strict_, self._pooled_ = bool(self.strict), bool(self.pooled)
         self._smoothing_ = check_number("smoothing", self.smoothing, 0, 1)
 
-        odds, hits = log_odds(examples.scores().probs()), outcomes(examples)
-        weights = examples.weights.numpy()
+        odds, hits = log_odds(Scores.of(examples).probs()), outcomes(examples)
+        weights = examples.counts.numpy()
         if self._pooled_:
-            odds, hits = odds.view(-1, 1), hits.view(-1, 1)
+            odds, hits = odds.reshape(-1, 1), hits.reshape(-1, 1)
             weights = weights.repeat(examples.classes)
         tables = 1 if self._pooled_ else count_tables(examples)
         problems = zip(by_table(odds, tables).numpy(), by_table(hits, tables).numpy(), strict=True)

@@ -9,8 +9,8 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit
 from torch import Tensor
 
-from fastcal._core import Array
-from fastcal.calibrators.base import Examples
+from fastcal._core import Array, Predictions
+from fastcal.calibrators.base import Scores, masked_classes
 
 LIMIT = 700.0  # on log-odds: float64 probabilities reach little further, so logits must not
 _FLOAT64_TIE = 1e-10  # log-odds that are this close differ by rounding alone
@@ -30,11 +30,11 @@ def by_table(values: Tensor, tables: int) -> Tensor:
     return values[:, -tables:].T.contiguous()
 
 
-def count_tables(examples: Examples) -> int:
+def count_tables(examples: Predictions) -> int:
     return 1 if examples.classes == 2 else examples.classes
 
 
-def outcomes(examples: Examples) -> Tensor:
+def outcomes(examples: Predictions) -> Tensor:
     """One-hot labels [N, C], as booleans."""
     return examples.labels[:, None] == torch.arange(examples.classes)
 
@@ -81,11 +81,11 @@ def pool_ties(odds: Array, hits: Array, weights: Array) -> Ties:
     return Ties(odds[starts], odds[ends], *(np.add.reduceat(x, starts) for x in (weights, hits)))
 
 
-def ties_by_table(examples: Examples) -> Iterator[Ties]:
+def ties_by_table(examples: Predictions) -> Iterator[Ties]:
     """Leaves out the rows where a mask settles the answer, which may be all of them."""
-    tables, masked = count_tables(examples), examples.masked()
-    odds = by_table(log_odds(examples.scores().probs()), tables).numpy()
-    hits, weights = by_table(outcomes(examples), tables).numpy(), examples.weights.numpy()
+    tables, masked = count_tables(examples), masked_classes(examples)
+    odds = by_table(log_odds(Scores.of(examples).probs()), tables).numpy()
+    hits, weights = by_table(outcomes(examples), tables).numpy(), examples.counts.numpy()
     if masked is not None:
         masked = masked | ((~masked).sum(1, keepdim=True) == 1)
     for table in range(tables):

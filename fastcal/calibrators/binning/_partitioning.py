@@ -7,8 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Array, LateProgress, Seed, check_integer, check_number, generator
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
+from fastcal._core import (
+    Array,
+    LateProgress,
+    Predictions,
+    Seed,
+    check_integer,
+    check_number,
+    generator,
+)
+from fastcal.calibrators.base import Calibrator, Map, Scores, in_fixed_order
 from fastcal.calibrators.binning._one_vs_rest import (
     log_odds,
     odds_between,
@@ -101,7 +109,7 @@ class IterativePartitioning(Calibrator, name="irp"):
 
     _saved = ("n_regions_", "_values_", "_cuts_", "_thresholds_", "_children_", "_depth_")
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> None:
         smoothing = check_number("smoothing", self.smoothing, 0, 1)
         random, count = generator(self.random_state), self.n_candidates
         if count is not None and check_integer("n_candidates", count, 1) > _MAX_CANDIDATES:
@@ -112,15 +120,15 @@ class IterativePartitioning(Calibrator, name="irp"):
             values = self._fit_tree(examples, random)
         self._values_ = toward_uniform(torch.from_numpy(values), smoothing)
 
-    def _fit_line(self, examples: Examples) -> Array:
-        odds = log_odds(examples.scores().probs())[:, 1]
-        ties = pool_ties(odds.numpy(), examples.labels.numpy() == 1, examples.weights.numpy())
+    def _fit_line(self, examples: Predictions) -> Array:
+        odds = log_odds(Scores.of(examples).probs())[:, 1]
+        ties = pool_ties(odds.numpy(), examples.labels.numpy() == 1, examples.counts.numpy())
         starts, values = plateaus(ties)
         cuts = odds_between(ties.highest[starts[1:] - 1], ties.lowest[starts[1:]])
         self._cuts_, self.n_regions_ = np.append(cuts, np.inf), len(values)
         return np.stack([1 - values, values], 1)
 
-    def _fit_tree(self, examples: Examples, random: np.random.Generator) -> Array:
+    def _fit_tree(self, examples: Predictions, random: np.random.Generator) -> Array:
         classes = examples.classes
         if classes > _MAX_CLASSES:
             raise ValueError(
@@ -135,8 +143,8 @@ class IterativePartitioning(Calibrator, name="irp"):
                 f"IterativePartitioning takes at most {most} rows with {count} candidates, got "
                 f"{len(examples)}. Lower n_candidates, or use Isotonic."
             )
-        examples = examples.in_fixed_order()
-        probs, weights = _untied(examples.scores()).numpy(), examples.weights.numpy()
+        examples = in_fixed_order(examples)
+        probs, weights = _untied(Scores.of(examples)).numpy(), examples.counts.numpy()
         points = simplex_grid(classes, steps) if steps else _sample(probs, weights, count, random)
         with LateProgress("Partitioning") as progress:
             tree = grow(probs, outcomes(examples).numpy() * weights[:, None], points, progress)

@@ -8,8 +8,8 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from fastcal._core import Array, Data, in_kind
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores, as_tensor, two_columns
+from fastcal._core import Array, Data, Predictions, as_tensor, in_kind, plain_torch
+from fastcal.calibrators.base import Calibrator, Map, Scores
 from fastcal.calibrators.binning._one_vs_rest import (
     LIMIT,
     Ties,
@@ -98,13 +98,14 @@ class VennAbers(Calibrator, name="venn_abers"):
 
     _saved = ("thresholds_", "lower_", "upper_")
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> None:
         tables = zip(*map(_table, ties_by_table(examples)), strict=True)
         self.thresholds_, self.lower_, self.upper_ = map(stack_padded, tables)
 
     def _map(self) -> Map:
         return Map(_venn_abers, cuts=self.thresholds_, lower=self.lower_, upper=self.upper_)
 
+    @plain_torch()
     def predict_interval(self, scores: Data) -> tuple[Any, Any]:
         """(p0, p1) for class 1 of two, each [N]. They are far apart where the fit had few rows.
 
@@ -115,18 +116,15 @@ class VennAbers(Calibrator, name="venn_abers"):
         if len(self.classes_) != 2:
             raise ValueError(f"predict_interval needs 2 classes, got {len(self.classes_)}")
         self._check_columns(scores)
-        rows, shape = self._inputs(scores)
-        given = as_tensor(rows).double()
-        given = two_columns(given, self._from_logits_) if given.ndim == 1 else given
-        probs = Scores(given, self._from_logits_).probs()
-        odds, cuts = log_odds(probs), as_tensor(self.thresholds_)
-        bounds = torch.cat(
-            [look_up(odds, cuts, as_tensor(t)) for t in (self.lower_, self.upper_)], 1
-        )
+        rows = self._checked(self._read(scores, None, self._class_dim_))
+        given = Scores.of(rows)
+        probs, arrays = given.probs(), (self.thresholds_, self.lower_, self.upper_)
+        cuts, *tables = (as_tensor(array).to(probs.device) for array in arrays)
+        bounds = torch.cat([look_up(log_odds(probs), cuts, table) for table in tables], 1)
         if self._masks_:
-            bounds = torch.where((given == -math.inf).any(1, keepdim=True), probs[:, 1:], bounds)
-        device = scores.device if isinstance(scores, Tensor) else None
-        if isinstance(scores, Tensor) and scores.dtype != torch.float64:
+            is_settled = (given.raw == -math.inf).any(1, keepdim=True)
+            bounds = torch.where(is_settled, probs[:, 1:], bounds)
+        if rows.device is not None and rows.scores.dtype != torch.float64:
             bounds = bounds.float()
-        lower, upper = (in_kind(b.reshape(shape), device) for b in bounds.T.contiguous().numpy())
+        lower, upper = (in_kind(x.reshape(rows.shape), rows.device) for x in bounds.T.contiguous())
         return lower, upper

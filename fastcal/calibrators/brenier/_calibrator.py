@@ -1,7 +1,6 @@
 """Brenier isotonic regression as a calibrator."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,16 +11,17 @@ from torch import Tensor
 from fastcal._core import (
     Array,
     Data,
+    Predictions,
     Seed,
+    as_tensor,
     check_choice,
-    check_finite_rows,
     check_flag,
     check_number,
+    read_scores,
 )
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores, as_tensor
+from fastcal.calibrators.base import Calibrator, Map, Scores, log_floor, with_finite_scores
 from fastcal.calibrators.binning import outcomes, toward_uniform
 from fastcal.calibrators.brenier import _fit as brenier
-from fastcal.metrics import read_scores
 
 _TIED_LOG_ODDS = 1e-11
 _MUCH_ACCURACY = 0.03
@@ -113,34 +113,25 @@ class BrenierIsotonic(Calibrator, name="brenier"):
 
     _saved = ("support_", "objective_", "cv_errors_", "smoothing_", "_view_", "_cells_")
 
-    def _examples(
-        self, scores: Data, labels: Data, **options: Any
-    ) -> tuple[Examples, list[Any] | None]:
+    def _read(self, scores: Data, labels: Data | None, class_dim: int | None) -> Predictions:
         check_flag("raw_scores", self.raw_scores)
-        if not self.raw_scores:
-            return super()._examples(scores, labels, **options)
-        # Logits are read the same way, but may be infinite.
-        reader = BrenierIsotonic(from_logits=True)
-        examples, names = reader._examples(scores, labels, **options)
-        if not examples.given.isfinite().all():
-            _check_finite(read_scores("scores", scores)[0])
-        return examples, names
+        if self.raw_scores and labels is not None:  # they are read as logits that must be finite
+            return read_scores("scores", scores, True, class_dim, labels)
+        return super()._read(scores, labels, class_dim)
 
-    def _inputs(self, scores: Data) -> tuple[Array, tuple[int, ...]]:
-        rows, shape = super()._inputs(scores)
-        if self._view_["raw"]:
-            _check_finite(rows)
-        return rows, shape
+    def _checked(self, rows: Predictions) -> Predictions:
+        rows = super()._checked(rows)
+        return with_finite_scores("raw scores", rows) if self.raw_scores else rows
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> list[Warning]:
         if isinstance(self.smoothing, str):
             check_choice("smoothing", self.smoothing, ["auto"])
         else:
             check_number("smoothing", self.smoothing, 0, 1)
-        scores = examples.scores()
+        scores = Scores.of(examples)
         view: dict[str, Any] = {"raw": bool(self.raw_scores)}
         if examples.classes == 2:
-            view["floor"] = examples.floor()
+            view["floor"] = log_floor(examples)
         elif self.raw_scores:
             view |= brenier.frame_of(_margins(scores))
         tensors: dict[str, Any] = {
@@ -155,7 +146,7 @@ class BrenierIsotonic(Calibrator, name="brenier"):
             )
 
         options = {name: getattr(self, name) for name in ("n_cells", "n_init", "random_state")}
-        fit = brenier.fit(points, targets, examples.weights.numpy(), **options)
+        fit = brenier.fit(points, targets, examples.counts.numpy(), **options)
         columns = 2 if examples.classes == 2 else 1  # that each column of the targets stands for
         self.support_, self.objective_ = _on_simplex(fit.support), columns * fit.objective
         self.cv_errors_ = None if fit.cv_errors is None else fit.cv_errors * [1, columns]
@@ -167,26 +158,23 @@ class BrenierIsotonic(Calibrator, name="brenier"):
         smoothed = toward_uniform(torch.from_numpy(values), self.smoothing_).numpy()
         self._view_, self._cells_ = view, fit.arrays | {"values": smoothed}
         fitted = _on_simplex(brenier.predict(points, fit.arrays))
-        _warn_of_lost_accuracy(examples, fitted, len(self.support_))
+        return _lost_accuracy(examples, fitted, len(self.support_))
 
     def _map(self) -> Map:
         return Map(_probabilities, **self._view_, **self._cells_)
 
 
-def _check_finite(rows: Array) -> None:
-    check_finite_rows("raw scores", rows[:, None] if rows.ndim == 1 else rows)
-
-
-def _warn_of_lost_accuracy(examples: Examples, fitted: Array, cells: int) -> None:
-    labels, weights = examples.labels.numpy(), examples.weights.numpy()
+def _lost_accuracy(examples: Predictions, fitted: Array, cells: int) -> list[Warning]:
+    labels, weights = examples.labels.numpy(), examples.counts.numpy()
     # A class seen once stands for those not seen, which no cell predicts.
     is_learnt = np.bincount(labels, weights)[labels] > 1
-    before = weights @ (examples.given.numpy().argmax(1) == labels) / examples.total
+    before = weights @ (Scores.of(examples).raw.numpy().argmax(1) == labels) / examples.total
     after = weights @ ((fitted.argmax(1) == labels) & is_learnt) / examples.total
-    if before - after > max(_MUCH_ACCURACY, 5 / examples.total):
-        warnings.warn(
-            f"Brenier isotonic regression with {cells} cells for {examples.classes} classes takes "
-            f"accuracy from {before:.3f} to about {after:.3f}. Use more cells or more rows, or "
-            "method='temperature', which keeps every predicted class.",
-            stacklevel=5,
-        )
+    if before - after <= max(_MUCH_ACCURACY, 5 / examples.total):
+        return []
+    message = (
+        f"Brenier isotonic regression with {cells} cells for {examples.classes} classes takes "
+        f"accuracy from {before:.3f} to about {after:.3f}. Use more cells or more rows, or "
+        "method='temperature', which keeps every predicted class."
+    )
+    return [UserWarning(message)]

@@ -8,11 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Array, LateProgress, Seed, check_choice, check_integer, generator
+from fastcal._core import (
+    Array,
+    LateProgress,
+    Seed,
+    check_choice,
+    check_integer,
+    generator,
+    row_slices,
+)
 from fastcal.calibrators.brenier._cells import cell_values, fit_cells
 from fastcal.calibrators.brenier._line import fit_line, step_values
 from fastcal.calibrators.brenier._rows import Rows, sorted_table, split_table, squared_error
-from fastcal.metrics import row_slices
 
 Cells: TypeAlias = int | str | Sequence[int]
 MAX_CELLS = 1024

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
@@ -16,12 +15,15 @@ from fastcal._core import (
     Data,
     Seed,
     as_numbers,
+    as_tensor,
     check_devices,
     check_finite_rows,
     in_kind,
+    plain_torch,
     read_weights,
+    to_host,
 )
-from fastcal.calibrators.base import Estimator, as_counts, as_tensor
+from fastcal.calibrators.base import Estimator, as_counts
 from fastcal.calibrators.brenier import _fit as brenier
 
 
@@ -31,7 +33,7 @@ def _read_rows(name: str, value: Data) -> tuple[Array, bool]:
     if array.ndim > 2 or array.shape[1:] == (0,):
         raise ValueError(f"{name} must have shape [N, D] or [N], got {array.shape}")
     rows = array[:, None] if array.ndim == 1 else array
-    check_finite_rows(name, rows)
+    check_finite_rows(name, as_tensor(rows))
     return rows, array.ndim == 1
 
 
@@ -82,8 +84,8 @@ class BrenierIsotonicRegression(RegressorMixin, Estimator, name="brenier_regress
         (inputs, _), (targets, self._is_flat_) = _read_rows("X", X), _read_rows("y", y)
         if targets.shape != inputs.shape:
             raise ValueError(f"y must have the shape of X, {inputs.shape}, got {targets.shape}")
-        weights = read_weights(sample_weight, inputs.shape[:1])
-        weights = np.ones(len(inputs)) if weights is None else weights
+        given = read_weights(sample_weight, inputs.shape[:1])
+        weights = np.ones(len(inputs)) if given is None else to_host(given)
         if not weights.any():
             raise ValueError("X and y have no rows that weigh more than 0; expected at least one")
         validate_data(self, X if hasattr(X, "columns") else inputs, skip_check_array=True)
@@ -92,7 +94,7 @@ class BrenierIsotonicRegression(RegressorMixin, Estimator, name="brenier_regress
         self._frame_: list[Array] = (
             [] if is_line else [*brenier.frame_of(as_tensor(inputs)).values()]
         )
-        counts = as_counts(weights)
+        counts = as_counts(as_tensor(weights)).numpy()
         # A power of two loses no bits, and keeps the squares of any targets in range.
         unit = math.ldexp(0.5, math.frexp(np.abs(targets).max())[1])
         fit = brenier.fit(self._points(inputs), targets / unit, counts, **self.get_params())
@@ -106,7 +108,7 @@ class BrenierIsotonicRegression(RegressorMixin, Estimator, name="brenier_regress
 
         ``sample_weight`` says how many rows each stands for. A mean below 1 is scaled up to 1.
         """
-        with torch.device("cpu"):
+        with plain_torch():
             self._adopt(self._blank()._fit(X, y, sample_weight))
         return self
 

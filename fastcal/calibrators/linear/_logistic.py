@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
-from fastcal.calibrators.linear._scaling import warn_of
+from fastcal._core import Predictions, to_host
+from fastcal.calibrators.base import Calibrator, Map, Scores, log_floor
+from fastcal.calibrators.linear._scaling import clipped_logs, troubles_of
 from fastcal.calibrators.linear._temperature import fit_temperature, underflow
-from fastcal.calibrators.solvers import Logistic, Solution, minimise
+from fastcal.calibrators.solvers import Passes, Regressed, Regressions, passes_over, regress
 
 Terms = Callable[[Tensor, Tensor], list[Tensor]]
 
@@ -19,6 +19,7 @@ Terms = Callable[[Tensor, Tensor], list[Tensor]]
 class _Curve(NamedTuple):
     terms: Terms  # of ln s and ln(1 - s)
     choices: tuple[tuple[int, ...], ...]  # sets of terms to try
+    identity: tuple[int, ...]  # the slopes that leave scores as they are
     rising: bool = False  # slopes may not be negative
 
 
@@ -46,56 +47,58 @@ def _own_and_rest(logs: Tensor) -> tuple[Tensor, Tensor]:
 def _logistic(
     scores: Scores, terms: Terms, weight: Tensor, bias: Tensor, floor: float, clip: float
 ) -> Tensor:
-    features = torch.stack(terms(*_own_and_rest(scores.log_probs(floor).clamp(min=clip))), -1)
+    features = torch.stack(terms(*_own_and_rest(clipped_logs(scores, floor, clip))), -1)
     logits = (features * weight).sum(-1) + bias
     if logits.shape[-1] == 1:
         return torch.cat([-logits, logits], -1).sigmoid()
     return torch.nn.functional.logsigmoid(logits).softmax(-1)
 
 
-def _regress(features: Tensor, outcomes: Tensor, weights: Tensor, curve: _Curve) -> Solution:
-    """Slopes and then the bias. Under bounds, the best fit of the choices that keep them."""
-    scales = (weights @ features.square() / weights.sum()).sqrt().clamp(min=1e-6)
-    scales = torch.cat([scales, scales.new_ones(1)])
-    features = torch.cat([features, features.new_ones(len(features), 1)], 1) / scales
-    allowed = []
+def _regress(chunks: Passes[Regressions], curve: _Curve, guess: Tensor) -> Regressed:
+    """Slopes and then the bias. Under bounds, each class gets the best choice that keeps them."""
+    fits = []
     for choice in curve.choices:
-        used = [*choice, -1]
-        design, no_penalty = Logistic(features[:, used]), scales.new_zeros(len(used))
-        solution = minimise(
-            design, scales.new_zeros(len(outcomes), 2), outcomes, weights, no_penalty
-        )
-        if not curve.rising or (solution.params[:-1] >= 0).all():
-            params = torch.zeros_like(scales)
-            params[used] = solution.params
-            allowed.append(solution._replace(params=params / scales))
-            if choice == curve.choices[0]:
-                break
-    return min(allowed, key=lambda solution: solution.objective)
+        used = guess.new_tensor([term in choice for term in curve.choices[0]] + [True])
+        fit = regress(chunks, used, guess)
+        is_allowed = (fit.params[:, :-1] >= 0).all(1) | (not curve.rising)
+        fits.append(fit._replace(objective=fit.objective.where(is_allowed, math.inf)))
+        if choice == curve.choices[0] and is_allowed.all():
+            break
+    each = Regressed(*map(torch.stack, zip(*fits, strict=True)))
+    best = each.objective.argmin(0)
+    return Regressed(*(field[best, torch.arange(len(best), device=best.device)] for field in each))
 
 
 class _LogisticScaling(Calibrator):
     _curve: ClassVar[_Curve]
 
     _saved = ("weight_", "bias_", "_floor_", "_clip_")
+    _fits_in_chunks = True
 
-    def _fit(self, examples: Examples) -> None:
-        self._floor_, masked = examples.floor(), examples.masked()
-        self._clip_ = underflow(fit_temperature(examples).value)
-        own, rest = _own_and_rest(examples.scores().log_probs(self._floor_).clamp(min=self._clip_))
-        solutions = []
-        for column, label in enumerate([1] if examples.classes == 2 else range(examples.classes)):
-            weights = examples.weights
-            if masked is not None:  # rows that the mask decides teach nothing
-                undecided = ~masked[:, label] & ((~masked).sum(1) > 1)
-                weights = weights * undecided if undecided.any() else weights
-            features = torch.stack(self._curve.terms(own[:, column], rest[:, column]), 1)
-            outcomes = (examples.labels == label).long()
-            solutions.append(_regress(features, outcomes, weights, self._curve))
-        params = np.stack([solution.params.numpy() for solution in solutions])
+    def _regressions(self, chunk: Predictions) -> Regressions:
+        scores = Scores.of(chunk)
+        own, rest = _own_and_rest(clipped_logs(scores, self._floor_, self._clip_))
+        terms = [*self._curve.terms(own.T, rest.T), torch.ones_like(own.T)]
+        classes = torch.arange(chunk.classes, device=own.device)[-own.shape[1] :, None]
+        weights = chunk.counts.expand(len(classes), -1)
+        if self._masks_:  # rows that a mask decides teach nothing, unless there are no others
+            masked = scores.raw == -math.inf
+            is_decided = masked | ((~masked).sum(1, keepdim=True) == 1)
+            weights = weights.where(~is_decided.T[-len(classes) :], 1e-30 * weights)
+        return Regressions(
+            torch.stack(terms, 1), 2 * (chunk.labels == classes).double() - 1, weights
+        )
+
+    def _fit(self, examples: Predictions) -> list[Warning]:
+        temperature = fit_temperature(examples).value
+        self._floor_, self._clip_ = log_floor(examples), underflow(temperature)
+        guess = examples.labels.new_tensor([*self._curve.identity, 0], dtype=torch.float64)
+        fit = _regress(passes_over(examples, self._regressions), self._curve, guess / temperature)
+        params = to_host(fit.params)
         self.weight_, self.bias_ = params[:, :-1].copy(), params[:, -1].copy()
-        worst = max(solutions, key=lambda solution: (solution.separates, not solution.converged))
-        warn_of(worst, True, type(self).__name__, "structured scaling")
+        return troubles_of(
+            type(self).__name__, bool(fit.separates.any()), bool(fit.converged.all())
+        )
 
     def _map(self) -> Map:
         fitted = {"weight": self.weight_, "bias": self.bias_, "floor": self._floor_}
@@ -118,7 +121,7 @@ class PlattScaling(_LogisticScaling, name="platt"):
         bias_: b, as [1] or [C].
     """
 
-    _curve = _Curve(_line, ((0,),))
+    _curve = _Curve(_line, ((0,),), (1,))
 
 
 class QuadraticScaling(_LogisticScaling, name="quadratic"):
@@ -136,7 +139,7 @@ class QuadraticScaling(_LogisticScaling, name="quadratic"):
         bias_: [1] or [C].
     """
 
-    _curve = _Curve(_parabola, ((0, 1),))
+    _curve = _Curve(_parabola, ((0, 1),), (1, 0))
 
 
 class BetaCalibration(_LogisticScaling, name="beta"):
@@ -154,4 +157,4 @@ class BetaCalibration(_LogisticScaling, name="beta"):
         bias_: c, as [1] or [C].
     """
 
-    _curve = _Curve(_beta, ((0, 1), (0,), (1,), ()), rising=True)
+    _curve = _Curve(_beta, ((0, 1), (0,), (1,), ()), (1, 1), rising=True)

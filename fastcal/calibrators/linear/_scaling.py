@@ -1,20 +1,20 @@
 """Linear maps of the log-probabilities: vector, matrix, Dirichlet and structured scaling."""
 
-import dataclasses
+import functools
 import math
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from fastcal._core import check_number
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
+from fastcal._core import Predictions, check_number, to_host
+from fastcal.calibrators.base import Calibrator, Map, Scores, log_floor
 from fastcal.calibrators.binning import toward_uniform
 from fastcal.calibrators.linear._temperature import fit_temperature, underflow
-from fastcal.calibrators.solvers import Diagonal, Full, Solution, minimise
+from fastcal.calibrators.solvers import Batch, Design, MatrixDesign, minimise, passes_over
 
 MAX_MATRIX_CLASSES = 1000
 _FLOAT32_FLOOR = math.log(2.0**-126)
@@ -24,14 +24,18 @@ def _linear(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return ((features * weight if weight.ndim == 1 else features @ weight.T) + bias).softmax(-1)
 
 
+def clipped_logs(scores: Scores, floor: float, clip: float) -> Tensor:
+    return scores.log_probs(floor).clamp(min=clip)
+
+
 def _scaled(scores: Scores, weight: Tensor, bias: Tensor, floor: float, clip: float) -> Tensor:
-    return _linear(scores.log_probs(floor).clamp(min=clip), weight, bias)
+    return _linear(clipped_logs(scores, floor, clip), weight, bias)
 
 
 def _softened(
     scores: Scores, temperature: float, floor: float, clip: float, smoothing: float
 ) -> Tensor:
-    probs = (scores.log_probs(floor).clamp(min=clip) / temperature).softmax(-1)
+    probs = (clipped_logs(scores, floor, clip) / temperature).softmax(-1)
     return toward_uniform(probs, smoothing).log()
 
 
@@ -39,35 +43,39 @@ def _structured(scores: Scores, weight: Tensor, bias: Tensor, **softening: float
     return _linear(_softened(scores, **softening), weight, bias)
 
 
-def _softenings(examples: Examples) -> Iterator[dict[str, float]]:
+def _softening(rows: Predictions) -> dict[str, float]:
     """The paper's clip tames naive Bayes, but spoils logits that are merely all too large."""
-    smoothing = 1 / (examples.total + 1)
-    temperature, floor, _ = fit_temperature(examples)
-    yield {"temperature": temperature, "floor": floor, "clip": -math.inf, "smoothing": smoothing}
-    logs = examples.scores().log_probs()
-    if (logs < _FLOAT32_FLOOR).any():
-        given = logs.clamp_(min=_FLOAT32_FLOOR)
-        clipped = fit_temperature(dataclasses.replace(examples, given=given, from_logits=True))
-        limits = {"floor": _FLOAT32_FLOOR, "clip": _FLOAT32_FLOOR}
-        yield {"temperature": clipped.value, **limits, "smoothing": smoothing}
+    smoothing = 1 / (rows.total + 1)
+    temperature, floor, _ = fit_temperature(rows)
+    plain = {"temperature": temperature, "floor": floor, "clip": -math.inf, "smoothing": smoothing}
+    if all(Scores.of(chunk).log_probs().min() >= _FLOAT32_FLOOR for chunk in rows.chunks()):
+        return plain
+    limits = {"floor": _FLOAT32_FLOOR, "clip": _FLOAT32_FLOOR}
+    clipped = plain | limits | {"temperature": fit_temperature(rows, _FLOAT32_FLOOR).value}
+
+    def likelihood(way: dict[str, float]) -> float:
+        logs = ((x, _softened(Scores.of(x), **way)) for x in rows.chunks())
+        return float(sum(x.weighted_sum(y.gather(1, x.labels[:, None])[:, 0]) for x, y in logs))
+
+    return max(plain, clipped, key=likelihood)
 
 
-def warn_of(solution: Solution, unpenalised: bool, name: str, advice: str) -> None:
-    if unpenalised and solution.separates:
+def troubles_of(name: str, separates: bool, converged: bool) -> list[Warning]:
+    """What to warn of after a fit without a penalty, or after one that did not converge."""
+    if separates:
         message = "separates the rows, so its probabilities are too extreme"
-    elif not solution.converged:
+    elif not converged:
         message = "did not converge, and keeps the best parameters that it found"
     else:
-        return
-    warnings.warn(
-        f"{name} {message}. Use more rows, or {advice}.", ConvergenceWarning, stacklevel=6
-    )
+        return []
+    return [ConvergenceWarning(f"{name} {message}. Use more rows, or structured scaling.")]
 
 
 class _Scaling(Calibrator):
     _is_matrix: ClassVar[bool]
+    _fits_in_chunks = True
 
-    def _check_size(self, examples: Examples) -> None:
+    def _check_size(self, examples: Predictions) -> None:
         if self._is_matrix and examples.classes > MAX_MATRIX_CLASSES:
             raise ValueError(
                 f"{type(self).__name__} takes at most {MAX_MATRIX_CLASSES} classes, got "
@@ -76,35 +84,43 @@ class _Scaling(Calibrator):
 
     def _solve(
         self,
-        examples: Examples,
-        features: Tensor,
+        examples: Predictions,
+        features: Callable[[Scores], Tensor],
         slope: float,
         *,
         diagonal: float = 0,
         off_diagonal: float = 0,
         bias: float = 0,
-    ) -> None:
+    ) -> list[Warning]:
         """Starts from ``slope`` times the identity. The rest penalise departures from that."""
-        classes, offset, masked = examples.classes, slope * features, examples.masked()
-        if masked is not None:
-            offset.masked_fill_(masked, -math.inf)
-        penalty = features.new_full((classes, classes + 1 if self._is_matrix else 2), off_diagonal)
-        (penalty.diagonal() if self._is_matrix else penalty[:, 0]).fill_(diagonal)
-        penalty[:, -1] = bias
-        design = Full(features) if self._is_matrix else Diagonal(features)
-        solution = minimise(design, offset, examples.labels, examples.weights, penalty)
-        weight = solution.params[:, :-1] if self._is_matrix else solution.params[:, 0]
-        (weight.diagonal() if self._is_matrix else weight).add_(slope)
-        self.weight_, self.bias_ = weight.numpy().copy(), solution.params[:, -1].numpy().copy()
-        warn_of(solution, diagonal == 0, type(self).__name__, "structured scaling")
-        absent = (examples.labels.bincount(minlength=classes) == 0).nonzero()
-        if diagonal == 0 and len(absent):
-            warnings.warn(
-                f"{type(self).__name__} gives almost no probability to classes without a row, such "
-                f"as {self.classes_[int(absent[0])]}. Use more rows, or structured scaling.",
-                ConvergenceWarning,
-                stacklevel=5,
+        classes, total, masks = examples.classes, examples.total, self._masks_
+
+        def batch(chunk: Predictions) -> Batch:
+            scores = Scores.of(chunk)
+            masked = scores.raw == -math.inf if masks and scores.raw.min() == -math.inf else None
+            shares = chunk.counts[:, None] / total
+            return Batch(features(scores), masked, chunk.labels[:, None], shares)
+
+        def slopes_of(params: Tensor) -> Tensor:
+            return params.diagonal() if self._is_matrix else params[:, 0]
+
+        shape = classes, classes + 1 if self._is_matrix else 2
+        start = examples.labels.new_zeros(shape, dtype=torch.float64)
+        penalty = torch.full_like(start, off_diagonal)
+        slopes_of(start)[:], slopes_of(penalty)[:], penalty[:, -1] = slope, diagonal, bias
+        design = MatrixDesign() if self._is_matrix else Design()
+        solution = minimise(design, passes_over(examples, batch), start, penalty)
+        params, name = to_host(solution.params), type(self).__name__
+        self.weight_ = (params[:, :-1] if self._is_matrix else params[:, 0]).copy()
+        self.bias_ = params[:, -1].copy()
+        troubles = troubles_of(name, diagonal == 0 and solution.separates, solution.converged)
+        if diagonal == 0 and (sizes := examples.labels.bincount(minlength=classes)).min() == 0:
+            message = (
+                f"{name} gives almost no probability to classes without a row, such as "
+                f"{self.classes_[int(sizes.argmin())]}. Use more rows, or structured scaling."
             )
+            troubles.append(ConvergenceWarning(message))
+        return troubles
 
 
 class _PlainScaling(_Scaling):
@@ -113,13 +129,13 @@ class _PlainScaling(_Scaling):
     def _penalties(self) -> dict[str, float]:
         return {}
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> list[Warning]:
         penalties = self._penalties()
         self._check_size(examples)
         temperature = fit_temperature(examples).value
-        self._floor_, self._clip_ = examples.floor(), underflow(temperature)
-        features = examples.scores().log_probs(self._floor_).clamp(min=self._clip_)
-        self._solve(examples, features, 1 / temperature, **penalties)
+        self._floor_, self._clip_ = log_floor(examples), underflow(temperature)
+        features = functools.partial(clipped_logs, floor=self._floor_, clip=self._clip_)
+        return self._solve(examples, features, 1 / temperature, **penalties)
 
     def _map(self) -> Map:
         return Map(
@@ -207,15 +223,14 @@ class _StructuredScaling(_Scaling):
             "bias": classes * check_number("bias_penalty", self.bias_penalty, 0),
         }
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> list[Warning]:
         penalties, rows = self._penalties(examples.classes), examples.total
         self._check_size(examples)
-        self._softening_, features = max(
-            ((way, _softened(examples.scores(), **way)) for way in _softenings(examples)),
-            key=lambda pair: float(examples.weights @ pair[1].gather(1, examples.labels[:, None])),
-        )
+        self._softening_ = _softening(examples)
         self.temperature_ = self._softening_["temperature"]
-        self._solve(examples, features, 1, **{key: x / rows for key, x in penalties.items()})
+        way = self._softening_
+        penalties = {key: x / rows for key, x in penalties.items()}
+        return self._solve(examples, lambda scores: _softened(scores, **way), 1, **penalties)
 
     def _map(self) -> Map:
         return Map(_structured, weight=self.weight_, bias=self.bias_, **self._softening_)

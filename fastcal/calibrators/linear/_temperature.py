@@ -1,21 +1,23 @@
 """Temperature scaling."""
 
-import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
-from fastcal.ops import tempered_moments
+from fastcal._core import Predictions
+from fastcal.calibrators.base import Calibrator, Map, Scores, has_label_on_zero, log_floor
+from fastcal.calibrators.solvers import passes_over
+from fastcal.ops import row_pass
 
 _FLATTEST = 1e-6  # the label's mean gap to the top logit, at the highest temperature
 _LOG_RANGE = 80.0  # of the inverse temperature, which float32 must hold
 _LAST_STEP = 1e-5  # Newton's next would be about its square
 _LOG_ZERO = math.log(1e-12)
+_MOMENTS = ("mean", "variance", "margin")
 
 
 class Temperature(NamedTuple):
@@ -52,17 +54,30 @@ def _solve(moments: Callable[[float], list[float]], start: list[float]) -> tuple
         expected, variance, _ = moments(at)
 
 
-def fit_temperature(examples: Examples) -> Temperature:
-    floor = None
-    if examples.has_label_on_zero():  # or the NLL would be infinite at every temperature
-        floor = examples.floor()
-        logits = examples.scores().log_probs(floor)
-        examples = dataclasses.replace(examples, given=logits, from_logits=True)
-    inputs = examples.given, examples.labels, examples.weights / examples.total
+def fit_temperature(rows: Predictions, clip: float | None = None) -> Temperature:
+    """Each step is one row pass. With ``clip``, lower log-probabilities are first raised to it."""
+    floor = log_floor(rows) if clip is None and has_label_on_zero(rows) else None
+
+    def without_zeros(chunk: Predictions) -> Predictions:
+        logs = Scores.of(chunk).log_probs(floor)
+        return chunk.with_scores(logs if clip is None else logs.clamp_(min=clip), True)
+
+    # With a label on a zero, the NLL would be infinite at every temperature.
+    is_plain = floor is None and clip is None
+    chunks = (lambda: rows.chunks(1)) if is_plain else passes_over(rows, without_zeros)
+
+    def sums(chunk: Predictions, log_inverse: float) -> Tensor:
+        if log_inverse == 0 and "margin" in chunk.stats:  # the check of the rows found them
+            return chunk.weighted_sum(torch.stack([chunk.stats[name] for name in _MOMENTS]))
+        return chunk.weighted_sum(row_pass(chunk, _MOMENTS, math.exp(log_inverse)))
 
     def moments(log_inverse: float) -> list[float]:
-        return tempered_moments(*inputs, math.exp(log_inverse), examples.from_logits).tolist()
+        """The mean and variance of the tempered gaps below the top logit, and the label's gap."""
+        parts = (sums(chunk, log_inverse) for chunk in chunks())
+        mean, variance, margin = sum(parts, next(parts)).tolist()
+        return [-mean / total, variance / total, margin / total]
 
+    total = rows.total
     at, trouble, start = 0.0, "", moments(0.0)
     if start[2] > 0:
         at, is_minimum = _solve(moments, start)
@@ -73,7 +88,7 @@ def fit_temperature(examples: Examples) -> Temperature:
             )
     else:
         trouble = "every row is right, so the result is only as sure as that many rows allow"
-        while at < _LOG_RANGE and moments(at)[0] > 1 / (examples.total + 1):
+        while at < _LOG_RANGE and moments(at)[0] > 1 / (total + 1):
             at += math.log(2) / 2
     value = math.exp(-at)
     return Temperature(value, value * _LOG_ZERO if floor is None else floor, trouble)
@@ -88,8 +103,8 @@ class TemperatureScaling(Calibrator, name="temperature"):
     """softmax(logits / T), with the T above 0 that has the least NLL.
 
     It never changes the ranking of a row's classes. Each Newton step is one fused pass over the
-    scores, which are not copied if they are contiguous float32 or float64 on the CPU. From Guo,
-    Pleiss, Sun and Weinberger, "On Calibration of Modern Neural Networks".
+    scores where they lie, on their device and in their own type. From Guo, Pleiss, Sun and
+    Weinberger, "On Calibration of Modern Neural Networks".
 
     Args:
         from_logits: Whether scores are logits rather than probabilities.
@@ -105,12 +120,12 @@ class TemperatureScaling(Calibrator, name="temperature"):
     """
 
     _saved = ("temperature_", "_floor_")
+    _fits_in_chunks = True
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> list[Warning]:
         self.temperature_, self._floor_, trouble = fit_temperature(examples)
-        if trouble:
-            message = f"no temperature has the least NLL: {trouble}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        message = f"no temperature has the least NLL: {trouble}"
+        return [ConvergenceWarning(message)] if trouble else []
 
     def _map(self) -> Map:
         return Map(_tempered, temperature=self.temperature_, floor=self._floor_)

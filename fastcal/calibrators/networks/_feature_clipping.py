@@ -9,8 +9,8 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from fastcal._core import Array, LateProgress, check_choice
-from fastcal.calibrators.base import Examples, Map
+from fastcal._core import Array, LateProgress, Predictions, check_choice
+from fastcal.calibrators.base import Map
 from fastcal.calibrators.networks._last_layer import BINS, CRITERIA, LastLayerCalibrator, row_terms
 
 _STEPS = 2000
@@ -23,7 +23,7 @@ def _probabilities(features: Tensor, weight: Tensor, bias: Tensor, threshold: fl
 
 
 def _sweep(
-    examples: Examples,
+    examples: Predictions,
     weight: Array,
     bias: Array,
     thresholds: Array,
@@ -37,8 +37,8 @@ def _sweep(
     grid costs three products with the layer, not one for each threshold.
     """
     # With the largest rows first, those that are still clipped are always a prefix.
-    examples = examples.take(examples.given.abs().amax(1).argsort(descending=True, stable=True))
-    features, weights = examples.given.double().numpy(), examples.weights.numpy()
+    examples = examples.take(examples.gather().abs().amax(1).argsort(descending=True, stable=True))
+    features, weights = examples.gather().double().numpy(), examples.counts.numpy()
     columns = np.ascontiguousarray(weight.T)
     free, slope = np.tile(bias, (len(features), 1)), np.sign(features) @ columns
 
@@ -103,11 +103,11 @@ class FeatureClipping(LastLayerCalibrator, name="feature_clipping"):
 
     _saved = ("threshold_", "_weight_", "_bias_")
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> None:
         check_choice("criterion", self.criterion, CRITERIA)
         check_choice("grid", self.grid, ("fixed", "scaled"))
         weight, bias = self._weight_and_bias()
-        largest = max(float(examples.given.max()), -float(examples.given.min()))
+        largest = max(float(examples.gather().max()), -float(examples.gather().min()))
         steps = np.arange(1, _STEPS + 1)
         thresholds = steps / 100 if self.grid == "fixed" else steps / _STEPS * (largest or 1)
 

@@ -4,7 +4,8 @@ import math
 
 from torch import Tensor
 
-from fastcal.calibrators.base import Examples, Map, Scores
+from fastcal._core import Predictions
+from fastcal.calibrators.base import Map, Scores, in_fixed_order, log_floor, masked_classes
 from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
 
 
@@ -51,11 +52,11 @@ class ICALDAdapter(AnchoredAdapter, name="icald"):
 
     _saved = ("_floor_",)
 
-    def _fit(self, examples: Examples) -> None:
-        examples = examples.in_fixed_order()
-        self._floor_ = examples.floor()
-        logs = examples.scores().log_probs(self._floor_)
-        self._train(examples, "softmax", None, logs, None, examples.masked())
+    def _fit(self, examples: Predictions) -> list[Warning]:
+        examples = in_fixed_order(examples)
+        self._floor_ = log_floor(examples)
+        logs = Scores.of(examples).log_probs(self._floor_)
+        return self._train(examples, "softmax", None, logs, None, masked_classes(examples))
 
     def _map(self) -> Map:
         return self._adapter_map(Map(_read, floor=self._floor_, masks=self._masks_))

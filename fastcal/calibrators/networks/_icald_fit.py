@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from fastcal._core import Seed, check_choice, check_integer, check_number, generator
-from fastcal.calibrators.base import Calibrator, Examples, Map
+from fastcal._core import Predictions, Seed, check_choice, check_integer, check_number, generator
+from fastcal.calibrators.base import Calibrator, Map
 from fastcal.calibrators.networks import _icald_network as net
 from fastcal.calibrators.solvers import Descent, Network, column_scales, common_factors, zeros
 from fastcal.nn import CANDIDATE_ANCHORS
@@ -34,13 +34,13 @@ class AnchoredAdapter(Calibrator):
 
     def _train(
         self,
-        examples: Examples,
+        examples: Predictions,
         family: str,
         t0: float | None,
         raw: Tensor,
         features: Tensor | None,
         masked: Tensor | None,
-    ) -> None:
+    ) -> list[Warning]:
         beta = check_number("beta", self.beta, 0)
         draws = check_integer("anchors", self.anchors, 1)
         check_choice("anchor", self.anchor, ("best", "mean"))
@@ -52,13 +52,15 @@ class AnchoredAdapter(Calibrator):
             max_epochs=check_integer("max_epochs", self.max_epochs, 1),
         )
         random = generator(self.random_state)
-        labels, weights = examples.labels, examples.weights
+        labels, weights = examples.labels, examples.counts
 
         def common_nll(log_factors: Tensor) -> float:
             scaled = net.multiplied(family, raw, log_factors[:, None], masked)
             return float(weights @ head_nll(family, scaled, labels, t0, "none")) / examples.total
 
-        common, all_right = common_factors(common_nll, net.parameter_count(family), weights)
+        common, all_right, troubles = common_factors(
+            common_nll, net.parameter_count(family), weights
+        )
         rows = net.read_rows(family, t0, raw, features, masked, common)
         class_gain = min(1.0, math.sqrt(len(examples) / examples.classes / _AMPLE_ROWS))
         mean, scale = column_scales(rows.inputs, weights)
@@ -82,7 +84,7 @@ class AnchoredAdapter(Calibrator):
             return -(log_weights - nll).logsumexp(1, keepdim=True) if is_mean else nll
 
         start, size = net.initial_network(rows, width, random), max(raw.shape[1], width)
-        network, rule, self.n_epochs_ = descent.run(
+        network, rule, self.n_epochs_, more_troubles = descent.run(
             start, ddso, held_out_nll, weights, len(tried) * size, random, all_right=all_right
         )
         self.anchor_ = "mean" if is_mean else CANDIDATE_ANCHORS[rule]
@@ -98,6 +100,7 @@ class AnchoredAdapter(Calibrator):
             "log_weights": log_weights if is_mean else zeros(1),
             **network,
         }
+        return troubles + more_troubles
 
     def _adapter_map(self, read: Callable[..., Any]) -> Map:
         fitted: dict[str, Any] = dict(self._adapter_)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fastcal._core import check_choice, check_integer
-from fastcal.calibrators.base import Examples, FeatureCalibrator, Map
+from fastcal._core import Predictions, check_choice, check_integer
+from fastcal.calibrators.base import FeatureCalibrator, Map, content_keys, in_fixed_order
 from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
 from fastcal.ops import HEAD_PARAMS, head_log_probs, head_widths, threshold
 
@@ -73,12 +73,12 @@ class ICALDHeadAdapter(FeatureCalibrator, AnchoredAdapter, name="icald_head"):
             )
         return classes
 
-    def _fit(self, examples: Examples) -> None:
-        examples = examples.in_fixed_order(examples.given)
+    def _fit(self, examples: Predictions) -> list[Warning]:
+        examples = in_fixed_order(examples, content_keys(examples.gather().double()))
         self._layout_ = self.family, int(self.feature_columns)
         family = "softmax" if self.family == "gumbel" else self.family
         t0 = None if self.t0 is None else float(self.t0)
-        self._train(examples, family, t0, *_read(examples.given.double(), *self._layout_))
+        return self._train(examples, family, t0, *_read(examples.gather().double(), *self._layout_))
 
     def _map(self) -> Map:
         family, columns = self._layout_

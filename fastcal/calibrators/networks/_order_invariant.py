@@ -9,8 +9,15 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 
-from fastcal._core import Seed, check_integer, check_number, generator
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores
+from fastcal._core import Predictions, Seed, check_integer, check_number, generator
+from fastcal.calibrators.base import (
+    Calibrator,
+    Map,
+    Scores,
+    in_fixed_order,
+    log_floor,
+    masked_classes,
+)
 from fastcal.calibrators.solvers import (
     Descent,
     Network,
@@ -103,7 +110,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
 
     _saved = ("n_epochs_", "_network_")
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> list[Warning]:
         if not isinstance(self.hidden_features, (list, tuple)):
             raise TypeError(
                 "hidden_features must be a tuple of widths, such as (150, 150), "
@@ -118,9 +125,9 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
         )
         random = generator(self.random_state)
 
-        examples = examples.in_fixed_order()
-        floor, weights, masked = examples.floor(), examples.weights, examples.masked()
-        ordered, classes = _depths(examples.scores().log_probs(floor)).sort(dim=-1, stable=True)
+        examples = in_fixed_order(examples)
+        floor, weights, masked = log_floor(examples), examples.counts, masked_classes(examples)
+        ordered, classes = _depths(Scores.of(examples).log_probs(floor)).sort(dim=-1, stable=True)
         ranks = (classes == examples.labels[:, None]).nonzero()[:, 1]
         masked = None if masked is None else masked.gather(1, classes)
 
@@ -131,7 +138,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
         def common_nll(log_factor: Tensor) -> float:
             return float(weights @ nll(-log_factor.exp() * ordered, slice(None))) / examples.total
 
-        log_factor, all_right = common_factors(common_nll, 1, weights)
+        log_factor, all_right, troubles = common_factors(common_nll, 1, weights)
         factor = math.exp(log_factor)
         ordered = factor * ordered
         inputs, gaps = _inputs(ordered), ordered.diff()
@@ -144,7 +151,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
             return nll(_sorted_logits(network, inputs[rows], gaps[rows]), rows)
 
         widths = [gaps.shape[1], *hidden, gaps.shape[1]]
-        network, _, self.n_epochs_ = descent.run(
+        network, _, self.n_epochs_, more_troubles = descent.run(
             _initial_network(widths, random),
             losses,
             lambda network, rows: losses(network, rows)[:, None],
@@ -154,6 +161,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
             all_right=all_right,
         )
         self._network_ = {"floor": floor, "factor": factor, "mean": mean, "scale": scale, **network}
+        return troubles + more_troubles
 
     def _map(self) -> Map:
         return Map(_probabilities, **self._network_)

@@ -1,6 +1,5 @@
 """Tilt-and-Average."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,13 +10,14 @@ from torch import Tensor
 from fastcal._core import (
     Array,
     LateProgress,
+    Predictions,
     Seed,
     check_choice,
     check_integer,
     check_number,
     generator,
 )
-from fastcal.calibrators.base import Examples, Map
+from fastcal.calibrators.base import Map
 from fastcal.calibrators.networks._last_layer import BINS, CRITERIA, LastLayerCalibrator, row_terms
 
 _LARGEST_TURN = 0.9  # radians
@@ -139,7 +139,7 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
             raise ValueError(f"angle must be a number in [0, 90] or 'auto', got {self.angle!r}")
         return np.arange(91.0)
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> list[Warning]:
         check_choice("criterion", self.criterion, CRITERIA)
         angles, count = self._angles(), check_integer("n_tilts", self.n_tilts, 1)
         weight, self.bias_ = self._weight_and_bias()
@@ -150,8 +150,8 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
         copies = [_tilts(weight, duals, *_draw_turns(width, random), turned) for _ in range(count)]
 
         # The search is nearly all matrix products, and float32 halves their time.
-        features, bias = examples.given.float(), torch.from_numpy(self.bias_)
-        least, weights, accuracies = np.inf, examples.weights.numpy(), {}
+        features, bias = examples.gather().float(), torch.from_numpy(self.bias_)
+        least, weights, accuracies = np.inf, examples.counts.numpy(), {}
         self.angle_, self.weight_ = 0.0, weight
         with LateProgress("Tilting") as progress:
             for done, angle in enumerate(angles, 1):
@@ -167,12 +167,13 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
                 progress(done / len(angles))
         before, after = accuracies[angles[0]], accuracies[self.angle_]
         allowed = max(_MUCH_ACCURACY * before, 5 / examples.total)  # a few rows prove nothing
-        if self.criterion == "ece" and before - after > allowed:
-            warnings.warn(
-                f"the angle with the least ECE, {self.angle_:.0f} degrees, lowers the accuracy on "
-                f"these rows from {before:.3f} to {after:.3f}; try criterion='nll' or more n_tilts",
-                stacklevel=4,
-            )
+        if self.criterion != "ece" or before - after <= allowed:
+            return []
+        message = (
+            f"the angle with the least ECE, {self.angle_:.0f} degrees, lowers the accuracy on "
+            f"these rows from {before:.3f} to {after:.3f}; try criterion='nll' or more n_tilts"
+        )
+        return [UserWarning(message)]
 
     def _map(self) -> Map:
         return Map(_probabilities, weight=self.weight_, bias=self.bias_)

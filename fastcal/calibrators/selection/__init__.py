@@ -2,6 +2,5 @@
 
 from fastcal.calibrators.selection._auto import Auto
 from fastcal.calibrators.selection._calibrate import calibrate, make, names
-from fastcal.calibrators.selection._candidates import named, suited
-from fastcal.calibrators.selection._stacking import Forecasts
+from fastcal.calibrators.selection._cross_validation import cross_validate, sample_size
 from fastcal.calibrators.selection._wrapper import CalibratedClassifier

@@ -1,30 +1,31 @@
 """A blend of calibrators, chosen by cross-validation."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from fastcal._core import (
-    Array,
-    LateProgress,
+    Predictions,
     Seed,
     check_choice,
     check_flag,
     check_integer,
     generator,
+    to_host,
 )
-from fastcal.calibrators.base import Calibrator, Examples, Map, Scores, finish
+from fastcal.calibrators.base import Calibrator, Map, Scores, in_fixed_order
 from fastcal.calibrators.selection import _candidates
-from fastcal.calibrators.selection._stacking import SCORINGS, Forecasts
+from fastcal.calibrators.selection._candidates import is_wide, needs_no_widening
+from fastcal.calibrators.selection._cross_validation import Folds, choose, fit_copy, sample_size
+from fastcal.calibrators.selection._stacking import SCORINGS
+from fastcal.calibrators.solvers import MOST_KEPT
+from fastcal.ops import row_pass
 
 _LEAST_ROWS = 10
-_MOST_ROWS, _MOST_SCORES = 100_000, 5_000_000  # to choose on; the chosen are fitted on all rows
+_MOST_ROWS, _MOST_SCORES = 100_000, 5_000_000  # to choose on
 _SCORE_NAMES = {"brier": "Brier", "nll": "NLL"}
 
 
@@ -33,26 +34,13 @@ def _blend(scores: Scores, members: nn.ModuleList, weights: Tensor) -> Tensor:
     return sum(parts[1:], parts[0])
 
 
-def _shuffled_within_labels(examples: Examples, random: np.random.Generator) -> Examples:
-    """Any evenly spaced rows of it are then a stratified sample."""
-    examples = examples.in_fixed_order()
-    examples = examples.take(np.lexsort([random.random(len(examples)), examples.labels.numpy()]))
-    most = min(_MOST_ROWS, max(_MOST_SCORES // examples.classes, 1000))
-    if len(examples) <= most:
-        return examples
-    return examples.take(np.linspace(0, len(examples) - 1, most).astype(np.int64))
-
-
-def _fit_member(candidate: Calibrator, examples: Examples) -> tuple[Calibrator, bool]:
-    """A fitted copy, and whether it converged."""
-    member = candidate._blank().set_params(from_logits=examples.from_logits)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        member._fit_examples(examples)
-    for warning in caught:
-        if not issubclass(warning.category, UserWarning):
-            warnings.warn(warning.message, stacklevel=2)
-    return member, not any(issubclass(w.category, ConvergenceWarning) for w in caught)
+def _stratified_sample(rows: Predictions, most: int, random: np.random.Generator) -> Predictions:
+    """At most so many rows, sorted by label so that evenly spaced ones are stratified too."""
+    # Of a wide row, a temperature sees little that these two do not show.
+    keys = row_pass(rows, ["margin", "entropy"], 1).sum(0) if is_wide(rows) else None
+    rows = in_fixed_order(rows, keys)
+    order = np.lexsort([random.random(len(rows)), to_host(rows.labels)])
+    return rows.take(order[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -92,8 +80,9 @@ class Auto(Calibrator, name="auto"):
     random_state: Seed = None
 
     _saved = ("weights_", "calibrators_", "cv_scores_", "_score_name_", "_dropped_", "_reason_")
+    _fits_in_chunks = True
 
-    def _fit(self, examples: Examples) -> None:
+    def _fit(self, examples: Predictions) -> None:
         check_choice("scoring", self.scoring, SCORINGS)
         check_flag("keep_predictions", self.keep_predictions)
         check_flag("blend", self.blend)
@@ -106,70 +95,51 @@ class Auto(Calibrator, name="auto"):
         self._score_name_ = _SCORE_NAMES[self.scoring]
         self._dropped_: dict[str, str] = {}
         self.cv_scores_: dict[str, float] = {}
-        with LateProgress("calibrating") as progress:
-            if len(examples) < _LEAST_ROWS:
-                self.weights_ = {"identity": 1.0}
-                self._reason_ = (
-                    f"The scores are left as they are: {len(examples)} rows are too few to choose "
-                    "a calibrator."
-                )
-            else:
-                sample = _shuffled_within_labels(examples, random)
-                self._choose(self._cross_validate(candidates, sample, progress), sample)
-                if len(sample) < len(examples):
-                    self._reason_ += f" The blend was then fitted on all {len(examples):,} rows."
-            if examples.total >= 2 * len(examples) and "identity" in self.weights_:
-                self._reason_ += " Noise is judged by rows, whatever they weigh."
-            self.calibrators_ = {
-                name: _fit_member(candidates[name], examples)[0] for name in self.weights_
-            }
+        self.weights_ = {"identity": 1.0}
+        self._reason_ = (
+            f"The scores are left as they are: {len(examples)} rows are too few to choose a "
+            "calibrator."
+        )
+        if len(examples) >= _LEAST_ROWS:
+            most = sample_size(examples.classes, _MOST_ROWS, _MOST_SCORES)
+            most = _MOST_ROWS if needs_no_widening(examples, candidates.values()) else most
+            sample = _stratified_sample(examples, most, random)
+            self._choose(Folds(candidates, sample, self.cv, self.keep_predictions))
+            if len(sample) < len(examples):
+                self._reason_ += f" The blend was then fitted on all {len(examples):,} rows."
+        # A method that widens all its rows at once gets no more than it can hold.
+        most = max(MOST_KEPT // examples.classes, _LEAST_ROWS)
+        widening = [name for name in self.weights_ if not candidates[name]._fits_in_chunks]
+        few = examples
+        if widening and len(examples) > most:
+            few = _stratified_sample(examples, most, random)
+            self._reason_ += f" To save memory, {' and '.join(widening)} took {most:,} of them."
+        if examples.total >= 2 * len(examples) and "identity" in self.weights_:
+            self._reason_ += " Noise is judged by rows, whatever they weigh."
+        self.calibrators_ = {
+            name: fit_copy(candidates[name], few if name in widening else examples)[0]
+            for name in self.weights_
+        }
+        for member in self.calibrators_.values():
+            member._class_dim_ = self._class_dim_
 
-    def _cross_validate(
-        self, candidates: dict[str, Calibrator], examples: Examples, progress: LateProgress
-    ) -> dict[str, Tensor]:
-        folds, masked = min(self.cv, len(examples)), examples.masked()
-        fold_of = torch.arange(len(examples)) % folds
-        held_out = {}
-        for place, (name, candidate) in enumerate(candidates.items()):
-            probs = torch.empty(examples.given.shape, dtype=torch.float64)
-            for fold in range(folds):
-                member, converged = _fit_member(candidate, examples.take(fold_of != fold))
-                if self.keep_predictions and not member._keeps_argmax():
-                    self._dropped_[name] = "can change the predicted class"
-                    break
-                if not converged:
-                    self._dropped_[name] = "has no sound fit on some fold"
-                    break
-                probs[fold_of == fold] = member._map()(examples.take(fold_of == fold).scores())
-                progress((place + (fold + 1) / (folds + 1)) / len(candidates))
-            else:
-                held_out[name] = finish(probs, probs, masked)
-        return held_out
-
-    def _choose(self, held_out: dict[str, Tensor], examples: Examples) -> None:
-        forecasts = Forecasts([*held_out.values()], examples.labels, examples.weights, self.scoring)
-        singles = np.eye(len(held_out))
-        scores = [forecasts.score(single) for single in singles]
-        best: Array = forecasts.best_blend() if self.blend else singles[np.argmin(scores)]
-        gain = forecasts.gain(best)
-        # Empirical Bayes: the share of the gain that noise does not explain.
-        trust = 1 - (gain.error / gain.mean) ** 2 if gain.mean > gain.error + 1e-12 else 0.0
-        if not self.blend or trust > 0.99:
-            trust = float(trust > 0)
-        weights = trust * best + (1 - trust) * singles[0]
-        self.cv_scores_ = dict(zip(held_out, scores, strict=True))
-        self.weights_ = {name: float(x) for name, x in zip(held_out, weights, strict=True) if x > 0}
-        found = (
-            f"Over {min(self.cv, len(examples))} folds of {len(examples):,} rows, the best "
+    def _choose(self, folds: Folds) -> None:
+        forecasts, names = folds.forecasts(self.scoring), list(folds.members)
+        weights, best, trust, error = choose(forecasts, self.blend)
+        scores = [forecasts.score(single) for single in np.eye(len(names))]
+        self.cv_scores_, self._dropped_ = dict(zip(names, scores, strict=True)), folds.dropped
+        self.weights_ = {name: float(x) for name, x in zip(names, weights, strict=True) if x > 0}
+        self._reason_ = (
+            f"Over {folds.count} folds of {len(folds.rows):,} rows, the best "
             f"{'blend' if self.blend else 'candidate'} lowers {self._score_name_} from "
-            f"{scores[0]:.4g} to {forecasts.score(best):.4g}, with a standard error of "
-            f"{gain.error:.2g}."
+            f"{scores[0]:.4g} to {forecasts.score(best):.4g}, with a standard error of {error:.2g}."
         )
         if trust == 0:
-            found += " That could be noise, so the scores are left as they are."
+            self._reason_ += " That could be noise, so the scores are left as they are."
         elif trust < 1:
-            found += f" Part of that could be noise, so {1 - trust:.0%} moved to the identity."
-        self._reason_ = found
+            self._reason_ += (
+                f" Part of that could be noise, so {1 - trust:.0%} moved to the identity."
+            )
 
     def summary(self) -> str:
         """A table of what was tried, and the reason for the choice."""

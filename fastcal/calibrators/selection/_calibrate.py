@@ -32,6 +32,7 @@ def calibrate(
     method: str | Calibrator = "auto",
     *,
     from_logits: bool = False,
+    class_dim: int | None = None,
     sample_weight: Data | None = None,
     classes: Data | None = None,
     ignore_index: int = IGNORE_INDEX,
@@ -40,20 +41,26 @@ def calibrate(
     """Fits a calibrator on a model's scores for rows that it was not trained on.
 
     Args:
-        scores: [N, C] probabilities, or logits with ``from_logits``; or [N] for class 1.
-        labels: [N] class indices, or names among ``classes``.
+        scores: Probabilities of shape [..., C], or logits with ``from_logits``; or [N] for class 1.
+        labels: Class indices or names among ``classes``, in the shape of the rows.
         method: One of :func:`fastcal.calibrators.names`; or a calibrator, which lends its options.
         from_logits: Whether scores are logits, here and when predicting.
+        class_dim: The axis of the classes, here and when predicting; by default the last.
         sample_weight: How many rows each stands for.
         classes: The name of each column.
         ignore_index: Rows with this label are left out.
         random_state: For the methods that draw.
+
+    Returns:
+        The fitted calibrator.
 
     Example:
         >>> calibrator = fastcal.calibrate([0.99] * 4, [1, 1, 1, 0], "temperature")
         >>> calibrator.predict_proba([0.99]).round(2)
         array([[0.25, 0.75]])
     """
-    return make(method, from_logits, random_state).fit(
+    calibrator = make(method, from_logits, random_state)
+    calibrator.class_dim = calibrator.class_dim if class_dim is None else class_dim
+    return calibrator.fit(
         scores, labels, sample_weight=sample_weight, classes=classes, ignore_index=ignore_index
     )

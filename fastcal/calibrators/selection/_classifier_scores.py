@@ -3,7 +3,6 @@
 import inspect
 import math
 import numbers
-import warnings
 from typing import Any
 
 import numpy as np
@@ -21,15 +20,18 @@ def make_splits(cv: Any, X: Any, y: Array, groups: Any, random_state: Seed) -> l
         return list(model_selection.check_cv(cv, y, classifier=True).split(X, y, groups))
     units = len(y) if groups is None else len(np.unique(groups))
     folds = min(check_integer("cv", 5 if cv is None else cv, 2), max(units, 2))
-    can_stratify = np.unique(y, return_counts=True)[1].max() >= folds
-    if groups is None:
-        kind = model_selection.StratifiedKFold if can_stratify else model_selection.KFold
-    else:
-        kind = model_selection.StratifiedGroupKFold if can_stratify else model_selection.GroupKFold
-    splitter = kind(folds, shuffle=True, random_state=int(generator(random_state).integers(2**31)))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        return list(splitter.split(X, y, groups))
+    _, strata, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    random = generator(random_state)
+    if groups is None:  # dealing sorted rows out also spreads a class with fewer rows than folds
+        fold_of = np.lexsort([random.random(len(y)), strata]).argsort() % folds
+        return [(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)) for k in range(folds)]
+    kind = (
+        model_selection.StratifiedGroupKFold if sizes.max() >= folds else model_selection.GroupKFold
+    )
+    strata[sizes[strata] < folds] = sizes.argmax()  # or scikit-learn would warn of them
+    return list(
+        kind(folds, shuffle=True, random_state=int(random.integers(2**31))).split(X, strata, groups)
+    )
 
 
 def weight_name(estimator: Any) -> str | None:

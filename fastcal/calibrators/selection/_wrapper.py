@@ -12,7 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from typing_extensions import Self
 
-from fastcal._core import Array, LateProgress, Seed, read_weights
+from fastcal._core import Array, LateProgress, Seed, read_weights, to_host
 from fastcal.calibrators.base import Calibrator
 from fastcal.calibrators.selection._calibrate import make
 from fastcal.calibrators.selection._classifier_scores import (
@@ -122,9 +122,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
-        weights = read_weights(
-            None if sample_weight is None else np.asarray(sample_weight), y.shape
-        )
+        given = read_weights(None if sample_weight is None else np.asarray(sample_weight), y.shape)
+        weights = None if given is None else to_host(given)
         rows, groups, _ = indexable(X, groups, y)
         calibrator = make(self.method, False, self.random_state)
         if weights is not None and not calibrator._takes_weights:
@@ -164,6 +163,11 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         scores = model_scores(self.estimator_, X, self.classes_, self.calibrator_._from_logits_)
         return self.calibrator_.predict_proba(scores)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of :meth:`predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Array:
         """The likeliest of ``classes_`` after calibration."""

@@ -8,5 +8,7 @@ from fastcal.calibrators.solvers._descent import (
     random_weight,
     zeros,
 )
-from fastcal.calibrators.solvers._designs import Diagonal, Full, Logistic
-from fastcal.calibrators.solvers._newton import Solution, minimise
+from fastcal.calibrators.solvers._designs import Design, MatrixDesign
+from fastcal.calibrators.solvers._logistic_regression import Regressed, Regressions, regress
+from fastcal.calibrators.solvers._newton import Batch, minimise
+from fastcal.calibrators.solvers._passes import MOST_KEPT, Passes, passes_over

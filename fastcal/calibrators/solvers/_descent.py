@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -11,8 +10,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from fastcal._core import LateProgress
-from fastcal.metrics import row_slices
+from fastcal._core import LateProgress, row_slices
 
 Network: TypeAlias = dict[str, Tensor]
 
@@ -58,8 +56,8 @@ class Descent:
         random: np.random.Generator,
         *,
         all_right: bool,
-    ) -> tuple[Network, int, int]:
-        """The best network, the best rule for predicting with it, and the epochs that made it.
+    ) -> tuple[Network, int, int, list[Warning]]:
+        """The best network and rule for predicting with it, its epochs, and what to warn of.
 
         Args:
             start: Given back, with rule 0, unless training beats it on both parts of the rows.
@@ -71,7 +69,7 @@ class Descent:
         """
         best = start, 0, 0
         if all_right or len(weights) < _MIN_ROWS:
-            return best
+            return *best, []
         order = torch.from_numpy(random.permutation(len(weights)))
         held, train = order.tensor_split([round(_HELD_OUT * len(order))])
         shares = weights[held] / weights[held].sum()
@@ -81,18 +79,27 @@ class Descent:
             parts = row_slices(len(rows), width)
             return torch.cat([held_out_losses(network, rows[part]) for part in parts])
 
-        adam = _Adam(start, self.learning_rate, self.weight_decay)
+        current = {name: value.clone().requires_grad_() for name, value in start.items()}
+        params = list(current.values())
+        adam = torch.optim.Adam(
+            params, self.learning_rate, weight_decay=self.weight_decay, fused=True
+        )
         before = score(start)[:, 0]
         after, idle = before, 0
         with LateProgress("Training") as progress:
             for epoch in range(1, self.max_epochs + 1):
                 shuffled = train[torch.from_numpy(random.permutation(len(train)))]
                 batches = shuffled.tensor_split(math.ceil(len(train) / self.batch_size))
+                # The mean over an epoch has less of the batches' noise than any one step.
+                network = {name: torch.zeros_like(value) for name, value in start.items()}
                 for done, rows in enumerate(batches, 1):
+                    adam.zero_grad()
                     with torch.enable_grad():
-                        adam.step((weights[rows] * losses(adam.network, rows)).mean())
+                        (weights[rows] * losses(current, rows)).mean().backward()
+                    adam.step()
+                    for name, value in current.items():
+                        network[name].lerp_(value, 1 / done)
                     progress((epoch - 1 + done / len(batches)) / self.max_epochs)
-                network = adam.take_average()
                 by_rule, least = score(network), shares @ after
                 loss, rule = (shares @ by_rule).min(0)
                 # With few rows held out, a small gain is noise.
@@ -101,55 +108,17 @@ class Descent:
                     after, best = by_rule[:, rule], (network, int(rule), epoch)
                 if idle == _PATIENCE:
                     break
-        if idle == 0:
-            warnings.warn(
-                f"the held-out NLL was still falling after max_epochs={self.max_epochs}",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        message = f"the held-out NLL was still falling after max_epochs={self.max_epochs}"
+        troubles: list[Warning] = [] if idle else [ConvergenceWarning(message)]
         if _is_clear(before - after, shares):
             # A gain that the training rows do not share is luck too.
             gains = score(start, train)[:, 0] - score(best[0], train)[:, best[1]]
             if weights[train] @ gains > 0:
-                return best
-        return start, 0, 0
+                return *best, troubles
+        return start, 0, 0, troubles
 
 
 def _is_clear(gains: Tensor, shares: Tensor) -> bool:
     """Whether the mean gain is above its standard error. The best of many tries gains by luck."""
     mean = shares @ gains
     return bool(mean > (shares * (gains - mean)).norm())
-
-
-class _Adam:
-    """On one flat vector: for networks this small, torch.optim's overhead exceeds the work."""
-
-    def __init__(self, start: Network, learning_rate: float, weight_decay: float) -> None:
-        self._shapes = {name: value.shape for name, value in start.items()}
-        self._flat = torch.cat([value.flatten() for value in start.values()])
-        self._mean, self._square, self._total = zeros(3, len(self._flat))
-        self._rate, self._decay = learning_rate, weight_decay
-        self._steps = self._averaged = 0
-        self.network = {k: v.detach().requires_grad_() for k, v in self._cut(self._flat).items()}
-
-    def _cut(self, flat: Tensor) -> Network:
-        parts = flat.split([shape.numel() for shape in self._shapes.values()])
-        return {k: x.view(shape) for (k, shape), x in zip(self._shapes.items(), parts, strict=True)}
-
-    def step(self, loss: Tensor) -> None:
-        parts = torch.autograd.grad(loss, list(self.network.values()))
-        gradient = torch.cat([part.flatten() for part in parts]).add_(self._flat, alpha=self._decay)
-        self._steps += 1
-        self._mean.lerp_(gradient, 0.1)
-        self._square.lerp_(gradient.square_(), 0.001)
-        size = (self._square / (1 - 0.999**self._steps)).sqrt_().add_(1e-8)
-        self._flat.addcdiv_(self._mean, size, value=-self._rate / (1 - 0.9**self._steps))
-        self._total += self._flat
-        self._averaged += 1
-
-    def take_average(self) -> Network:
-        """Of the steps since the last call. It has less of the batches' noise than any one."""
-        average = self._cut(self._total / self._averaged)
-        self._total.zero_()
-        self._averaged = 0
-        return average

@@ -1,4 +1,4 @@
-"""How the scaling methods' parameters make logits from features [N, C]: see `_newton.Design`."""
+"""How the scalings' parameters make logits from features [N, C], and their preconditioners."""
 
 from collections.abc import Callable
 
@@ -12,11 +12,14 @@ def _rounding(sums: Tensor) -> Tensor:
     return (1e-12 if sums.dtype == torch.float64 else 1e-5) * sums
 
 
-def _centred_diagonal(
-    mass: Tensor, first: Tensor, second: Tensor, ridge: Tensor
-) -> Callable[[Tensor], Tensor]:
-    """Exact for features that are uncorrelated once they are centred, class by class."""
-    own = mass[:, None].clamp(min=1e-30)
+def _centred_diagonal(moments: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
+    """A preconditioner that is exact if each class's features are uncorrelated once centred.
+
+    A row of ``moments`` has a class's first moments, its mass, and its second moments.
+    """
+    width = moments.shape[1] // 2
+    first, own, second = moments.split([width, 1, width], 1)
+    own = own.clamp(min=1e-30)
     mass, means = own + ridge[:, -1:], first / own
     centres = first / mass
     spreads = (second - first * means).clamp(min=0) + _rounding(second) + ridge[:, :-1]
@@ -33,63 +36,50 @@ def _centred_diagonal(
     return solve
 
 
-def _inverse(blocks: Tensor, ridge: Tensor) -> Tensor:
+def inverse_blocks(blocks: Tensor, ridge: Tensor) -> Tensor:
+    """Inverts Hessians [..., K, K], with a ridge [..., K] and an allowance for rounding."""
     rounding = _rounding(blocks.diagonal(dim1=-2, dim2=-1))
     return torch.linalg.inv(blocks + torch.diag_embed(ridge + rounding))
 
 
-class Diagonal:
+class Design:
     """Parameters [C, 2]: each class's slope on its own feature, and its bias."""
 
-    def __init__(self, features: Tensor) -> None:
-        self.features = features
-
-    def logits(self, params: Tensor) -> Tensor:
+    def logits(self, features: Tensor, params: Tensor) -> Tensor:
         slopes, bias = params.T.contiguous()
-        return torch.addcmul(bias, self.features, slopes)
+        return torch.addcmul(bias, features, slopes)
 
-    def pull_back(self, upstream: Tensor) -> Tensor:
-        return torch.stack([(upstream * self.features).sum(0), upstream.sum(0)], 1)
+    def vjp(self, features: Tensor, upstream: Tensor) -> Tensor:
+        """The transpose of ``logits``."""
+        return torch.stack([(upstream * features).sum(0), upstream.sum(0)], 1)
 
-    def preconditioner(self, curvature: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-        weighted = curvature * self.features
-        moments = weighted.sum(0)[:, None], (weighted * self.features).sum(0)[:, None]
-        return _centred_diagonal(curvature.sum(0), *moments, ridge)
+    def moments(self, features: Tensor, curvature: Tensor) -> Tensor:
+        """What the preconditioner needs, which adds up over chunks of rows."""
+        weighted = curvature * features
+        return torch.stack([weighted.sum(0), curvature.sum(0), weighted.mul_(features).sum(0)], 1)
+
+    def preconditioner(self, moments: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
+        """Near the Hessian's inverse, given its diagonal in the logits and in the penalty."""
+        return _centred_diagonal(moments, ridge)
 
 
-class Full:
+class MatrixDesign(Design):
     """Parameters [C, C + 1]: each class's slope on every feature, and its bias."""
 
-    def __init__(self, features: Tensor) -> None:
-        self.features = features
+    def logits(self, features: Tensor, params: Tensor) -> Tensor:
+        return torch.addmm(params[:, -1], features, params[:, :-1].T)
 
-    def logits(self, params: Tensor) -> Tensor:
-        return torch.addmm(params[:, -1], self.features, params[:, :-1].T)
+    def vjp(self, features: Tensor, upstream: Tensor) -> Tensor:
+        return torch.cat([upstream.T @ features, upstream.sum(0)[:, None]], 1)
 
-    def pull_back(self, upstream: Tensor) -> Tensor:
-        return torch.cat([upstream.T @ self.features, upstream.sum(0)[:, None]], 1)
+    def moments(self, features: Tensor, curvature: Tensor) -> Tensor:
+        if features.shape[1] > _MAX_BLOCK_CLASSES:
+            return torch.cat([self.vjp(features, curvature), curvature.T @ features.square()], 1)
+        padded = torch.cat([features, torch.ones_like(features[:, :1])], 1)
+        return torch.stack([(column * padded.T) @ padded for column in curvature.T])
 
-    def preconditioner(self, curvature: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-        if len(ridge) > _MAX_BLOCK_CLASSES:
-            first, second = self.pull_back(curvature), curvature.T @ self.features.square()
-            return _centred_diagonal(first[:, -1], first[:, :-1], second, ridge)
-        padded = torch.cat([self.features, torch.ones_like(self.features[:, :1])], 1)
-        blocks = [(column * padded.T) @ padded for column in curvature.T]
-        inverse = _inverse(torch.stack(blocks), ridge)
+    def preconditioner(self, moments: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
+        if moments.ndim == 2:
+            return _centred_diagonal(moments, ridge)
+        inverse = inverse_blocks(moments, ridge)
         return lambda gradient: (inverse @ gradient[..., None])[..., 0]
-
-
-class Logistic:
-    """Parameters [K]: slopes of the second of two logits on features [N, K]."""
-
-    def __init__(self, features: Tensor) -> None:
-        self.features = features
-
-    def logits(self, params: Tensor) -> Tensor:
-        return self.features @ torch.stack([torch.zeros_like(params), params], 1)
-
-    def pull_back(self, upstream: Tensor) -> Tensor:
-        return upstream[:, 1] @ self.features
-
-    def preconditioner(self, curvature: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-        return _inverse(self.features.T @ (curvature[:, 1:] * self.features), ridge).matmul

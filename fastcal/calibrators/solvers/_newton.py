@@ -1,13 +1,15 @@
 """Penalised NLL of a softmax whose logits are linear in the parameters, by Newton's method."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastcal._core import LateProgress
+from fastcal.calibrators.solvers._designs import Design
+from fastcal.calibrators.solvers._passes import Passes
 
 # Draws unpenalised fits to their start, so that separable rows have one finite answer.
 LEAST_PENALTY = 1e-11
@@ -17,24 +19,25 @@ _FIRM_PENALTY = 1e-4  # from here on, float32 resolves the flattest direction
 _LAST_GAIN = 1e-7  # a firm problem is then so near a quadratic that one unchecked step ends it
 
 
-class Design(Protocol):
-    features: Tensor
+class Batch(NamedTuple):
+    """A chunk of the rows."""
 
-    def __init__(self, features: Tensor) -> None: ...
+    features: Tensor  # [N, C]
+    masked: Tensor | None  # [N, C]: the classes whose logit is -inf
+    labels: Tensor  # [N, 1]
+    shares: Tensor  # [N, 1]: of the weight of all the chunks
 
-    def logits(self, params: Tensor) -> Tensor:
-        """A new [N, C] tensor."""
 
-    def pull_back(self, upstream: Tensor) -> Tensor:
-        """The transpose of ``logits``."""
-
-    def preconditioner(self, curvature: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-        """Near the Hessian's inverse, given its diagonal in the logits and in the penalty."""
+class _Point(NamedTuple):
+    params: Tensor
+    objective: float
+    gradient: Tensor
+    least_log: float  # the least log-probability of any label
+    probs: list[Tensor]  # of each batch, if they are few enough to keep
 
 
 class Solution(NamedTuple):
     params: Tensor
-    objective: float
     converged: bool
     separates: bool  # every row is predicted right
 
@@ -64,56 +67,74 @@ def _conjugate_gradients(
     return solution, count
 
 
-def minimise(
-    design: Design, offset: Tensor, labels: Tensor, weights: Tensor, penalty: Tensor
-) -> Solution:
-    """Of the mean NLL at ``offset + design.logits(params)``, plus ``sum(penalty * params**2)``."""
-    shares, labels = (weights / weights.sum())[:, None], labels[:, None]
-    ridge = 2 * penalty.clamp(min=LEAST_PENALTY)
+def minimise(design: Design, batches: Passes[Batch], start: Tensor, penalty: Tensor) -> Solution:
+    """Minimises the design's mean NLL, plus ``sum(penalty * (params - start)**2)``."""
+    ridge, keeps = 2 * penalty.clamp(min=LEAST_PENALTY), isinstance(batches(), list)
     # The gradient decides the answer and the Hessian only the way there, so it may be rough.
     is_firm = float(penalty.min()) >= _FIRM_PENALTY
-    rough = type(design)(design.features.float()) if is_firm else design
-    rough_ridge, rough_shares = ridge.to(rough.features.dtype), shares.to(rough.features.dtype)
+    rough = torch.float32 if is_firm else torch.float64
 
-    def evaluate(params: Tensor, logits: Tensor) -> tuple[float, Tensor]:
-        logs = logits.log_softmax(1)
-        return _dot(ridge * params, params) / 2 - _dot(logs.gather(1, labels), shares), logs
+    def log_probs(batch: Batch, params: Tensor) -> Tensor:
+        logits = design.logits(batch.features, params)
+        if batch.masked is not None:
+            logits.masked_fill_(batch.masked, -math.inf)
+        return logits.log_softmax(1)
 
-    def newton_step(probs: Tensor, gradient: Tensor) -> tuple[Tensor, int]:
-        probs = probs.float().clamp_(min=1e-15) if is_firm else probs
-        weighted = probs * rough_shares
+    def evaluate(params: Tensor) -> _Point:
+        gradient, kept, parts = ridge * (params - start), [], []
+        objective = _dot(gradient, params - start) / 2
+        for batch in batches():
+            logs = log_probs(batch, params)
+            own = logs.gather(1, batch.labels)
+            parts.append(torch.stack([(own * batch.shares).sum(), own.min()]))
+            probs = logs.clamp_(min=-200).exp_()  # subnormal numbers are slow
+            errors = (probs * batch.shares).scatter_add_(1, batch.labels, -batch.shares)
+            gradient += design.vjp(batch.features, errors)
+            kept += [probs] if keeps else []
+        sums, lowest = torch.stack(parts).T
+        return _Point(params, objective - float(sums.sum()), gradient, float(lowest.min()), kept)
+
+    def newton_step(point: _Point) -> tuple[Tensor, int]:
+        def curvatures() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+            for index, batch in enumerate(batches()):
+                probs = point.probs[index] if keeps else log_probs(batch, point.params).exp_()
+                probs = probs.to(rough).clamp(min=1e-15 if is_firm else 1e-90)
+                yield batch.features.to(rough), probs, probs * batch.shares.to(rough)
+
+        kept, rough_ridge = list(curvatures()) if keeps else [], ridge.to(rough)
 
         def product(direction: Tensor) -> Tensor:
-            moved = rough.logits(direction).mul_(weighted)
-            moved.addcmul_(probs, moved.sum(1, keepdim=True), value=-1)
-            return rough.pull_back(moved).addcmul_(rough_ridge, direction)
+            image = rough_ridge * direction
+            for features, probs, weighted in kept or curvatures():
+                moved = design.logits(features, direction).mul_(weighted)
+                moved.addcmul_(probs, moved.sum(1, keepdim=True), value=-1)
+                image += design.vjp(features, moved)
+            return image
 
-        precondition = rough.preconditioner(
-            weighted.addcmul(weighted, probs, value=-1), rough_ridge
-        )
-        step, used = _conjugate_gradients(product, precondition, -gradient.to(probs.dtype))
+        moments = (design.moments(x, w.addcmul(w, p, value=-1)) for x, p, w in kept or curvatures())
+        precondition = design.preconditioner(sum(moments, next(moments)), rough_ridge)
+        step, used = _conjugate_gradients(product, precondition, -point.gradient.to(rough))
         return step.double(), used
 
-    params, products, converged = torch.zeros_like(ridge), 0, False
-    objective, logs = evaluate(params, offset)
+    def reach(step: Tensor) -> float:
+        """The mean change in a logit."""
+        changes = (design.logits(x.features, step).abs_().mean(1) @ x.shares for x in batches())
+        return max(float(sum(changes)), 1e-300)
+
+    point, products, converged = evaluate(start), 0, False
     with LateProgress("scaling") as progress:
         for count in range(_MAX_STEPS):
-            probs = logs.clamp(min=-200).exp_()  # subnormal numbers are slow
-            errors = (probs * shares).scatter_add_(1, labels, -shares)
-            gradient = design.pull_back(errors) + ridge * params
-            step, used = newton_step(probs, gradient)
-            gain, products = -_dot(gradient, step), products + used
-            if converged := gain < (_LAST_GAIN if is_firm else _TOLERANCE) * (1 + objective):
-                params = params + step if is_firm else params
+            step, used = newton_step(point)
+            gain, products = -_dot(point.gradient, step), products + used
+            if converged := gain < (_LAST_GAIN if is_firm else _TOLERANCE) * (1 + point.objective):
+                point = point._replace(params=point.params + step) if is_firm else point
                 break
             # Saturated rows have no curvature, and so ask for absurd steps.
-            moved = design.logits(step)
-            reach = max(float(moved.abs().mean()), 1e-300)
-            length = min(1.0, (10 - float(logs.gather(1, labels).min())) / reach)
+            length = min(1.0, (10 - point.least_log) / reach(step))
             for _ in range(60):
-                trial = evaluate(params + length * step, logs.add(moved, alpha=length))
-                if trial[0] <= objective - 1e-4 * length * gain:
-                    params, (objective, logs) = params + length * step, trial
+                trial = evaluate(point.params + length * step)
+                if trial.objective <= point.objective - 1e-4 * length * gain:
+                    point = trial
                     break
                 length /= 2
             else:
@@ -122,4 +143,5 @@ def minimise(
             progress(max(count / _MAX_STEPS, min(products / _MAX_PRODUCTS, 1)))
             if products > _MAX_PRODUCTS:
                 break
-    return Solution(params, objective, converged, bool((logs.argmax(1) == labels[:, 0]).all()))
+    are_right = (log_probs(x, point.params).argmax(1) == x.labels[:, 0] for x in batches())
+    return Solution(point.params, converged, all(rows.all() for rows in are_right))

@@ -1,0 +1,102 @@
+// What Python asks of a backend about scores that are read as they lie. Pointers are on the
+// backend's device. The orders of the enums are shared with fastcal/ops/_row_pass.py and _tally.py.
+#pragma once
+
+#include <cstdint>
+
+namespace fastcal {
+
+enum class Dtype { kFloat64, kFloat32, kBfloat16, kFloat16 };
+
+constexpr int kMaxRowAxes = 4;
+
+// A tensor with any strides, which count elements. Its rows are numbered in row-major order.
+struct ScoreView {
+  void* data;
+  Dtype dtype;
+  int64_t classes, class_stride;  // at most 2^24 classes, so that a float can name each
+  int axes;
+  int64_t sizes[kMaxRowAxes], strides[kMaxRowAxes];  // of the rows, from the innermost axis out
+};
+
+// Probabilities are either taken as given, or tempered as the logits that are their logarithms.
+enum class Reading { kLogits, kProbs, kTemperedProbs };
+
+struct Rows {
+  ScoreView scores;
+  Reading reading;
+  bool positive_only;  // both of two classes point at P(class 1)
+  double inverse_temperature;
+  int64_t count, first;   // the rows from `first` on, unless there is an index
+  const int64_t* index;   // [count] or null
+  const int64_t* labels;  // [count]
+  int64_t ignore_index;
+};
+
+// With u a tempered logit less the row's largest, and "others" all classes but the predicted one.
+// Probabilities that are taken as given have no entropy, mean, variance or margin.
+enum RowField {
+  kNll,
+  kConfidence,
+  kEntropy,
+  kBrier,
+  kPredicted,
+  kMaximum,   // the largest score, as it was given
+  kRest,      // the others' sum of e^u
+  kSquares,   // the others' sum of e^2u
+  kMean,      // of u under the softmax
+  kVariance,  // likewise
+  kMargin,    // how far the label's logit lies below the largest, before tempering
+  kRowFields
+};
+
+// Each field is [count], or null if it is not wanted. It is 0 in an ignored row, and NaN in one
+// whose scores or label are not valid. In both, the predicted class is -1.
+struct RowOutputs {
+  bool is_double;
+  void* fields[kRowFields];
+};
+
+struct RowGradients {
+  RowOutputs saved;     // kPredicted, kRest, kSquares and kMean of the forward pass
+  RowOutputs upstream;  // by kNll, kConfidence, kEntropy and kBrier
+  ScoreView logits;     // written
+};
+
+// Sums over the pairs in a bin, of weight w, forecast f and outcome o.
+enum BinField {
+  kGap,            // w (o - f)
+  kWeight,         // w
+  kForecast,       // w f
+  kOutcome,        // w o
+  kSquare,         // w^2
+  kSquareOutcome,  // w^2 o
+  kCount,          // 1
+  kBinFields
+};
+
+// Bins of equal width, for each of several sets. Pairs of weight 0 are left out.
+struct BinTotals {
+  int64_t sets, bins;
+  int fields;    // all of them, or only the first two
+  double* sums;  // [sets][bins][fields], added to
+};
+
+struct TallyProblem {
+  int64_t count;
+  const double* forecasts;  // [count]
+  const uint8_t* outcomes;  // [count], 0 or 1
+  const double* weights;    // [count] or null
+  const int64_t* sets;      // [count], or null for the first; pairs outside all sets are left out
+  BinTotals totals;
+};
+
+// Each class is a set, and its pairs are each row's probability of it and whether it is the label.
+struct ClassTallyProblem {
+  Rows rows;                           // of three classes or more, and not tempered
+  const double *maximum, *confidence;  // [count], from the row pass
+  const double* weights;               // [count] or null; ignored rows must weigh 0
+  BinTotals totals;
+};
+
+}  // namespace fastcal

@@ -1,0 +1,194 @@
+"""Parses users' scores, labels and weights. The row pass then checks the scores' values."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastcal._core._arrays import (
+    Array,
+    Data,
+    as_array,
+    as_float_tensor,
+    as_number_tensor,
+    as_tensor,
+    distinct,
+    one_per_row,
+    read_names,
+)
+from fastcal._core._checks import (
+    IGNORE_INDEX,
+    check_class_count,
+    check_flag,
+    check_integer,
+    class_axis,
+)
+from fastcal._core._predictions import Predictions, two_columns
+
+_IGNORED, _NO_CLASS = -1, -2
+
+
+def _read_classes(classes: object, count: int, probs: object) -> list[Any]:
+    names = read_names("classes", classes)
+    if names.shape != (count,) or len(set(names.tolist())) != count:
+        raise ValueError(
+            f"classes must be {count} different names, one for each class, "
+            f"got {np.array2string(names, threshold=10)}"
+        )
+    columns = list(getattr(probs, "columns", ()))
+    if columns not in (names.tolist(), list(range(count))) and set(columns) == set(names.tolist()):
+        raise ValueError(f"classes must be in the order of the columns, {columns}")
+    return names.tolist()
+
+
+def _named_indices(labels: Array, names: list[Any], ignore_index: int) -> Tensor:
+    indices = {ignore_index: _IGNORED} | {name: index for index, name in enumerate(names)}
+    found, codes = distinct("labels", labels)
+    return as_tensor(np.array([indices.get(label, _NO_CLASS) for label in found], np.int64)[codes])
+
+
+def _looked_up_indices(labels: Tensor, names: list[Any], ignore_index: int) -> Tensor:
+    """The same for numbers on a device, without bringing them to the host."""
+    indices = {ignore_index: _IGNORED} | {name: index for index, name in enumerate(names)}
+    known = sorted(name for name in indices if isinstance(name, (int, float)))
+    table = torch.tensor([known, [indices[x] for x in known]], dtype=torch.float64, device="cpu")
+    keys, values = table.to(labels.device, non_blocking=True)
+    nearest = torch.searchsorted(keys, labels.double()).clamp(max=len(known) - 1)
+    return values[nearest].long().where(keys[nearest] == labels.double(), _NO_CLASS)
+
+
+def _numbered_indices(labels: Tensor, count: int, ignore_index: int) -> Tensor:
+    indices = labels.long()
+    is_class = (indices >= 0) & (indices < count)
+    found = indices.where(is_class, _NO_CLASS).masked_fill_(indices == ignore_index, _IGNORED)
+    return found.where(indices == labels, _NO_CLASS) if labels.is_floating_point() else found
+
+
+def _are_all_classes(labels: Tensor, count: int, ignore_index: int) -> bool:
+    """The usual case, which one read settles."""
+    if labels.is_floating_point() or 0 <= ignore_index < count or not len(labels):
+        return False
+    lowest, highest = labels.aminmax()
+    return int(lowest) >= 0 and int(highest) < count
+
+
+def _read_labels(
+    labels: Data, rows: Predictions, ignore_index: int, wait: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Class indices, and which rows are not ignored unless all are."""
+    names, count, shape = rows.names, rows.classes, rows.shape
+    given: Any
+    if names is None or (isinstance(labels, Tensor) and not labels.is_cpu):
+        given = as_number_tensor(
+            "labels", labels, ". Pass classes to say which name is which column"
+        )
+    else:
+        given = read_names("labels", labels)
+    advice = ". For one-hot labels, pass their argmax" if given.shape == (*shape, count) else ""
+    given = one_per_row("labels", given, shape, advice)
+    if names is not None:
+        lookup: Any = _looked_up_indices if isinstance(given, Tensor) else _named_indices
+        indices = lookup(given, names, ignore_index)
+    else:
+        given = given if given.is_floating_point() else given.long()
+        if wait and _are_all_classes(given, count, ignore_index):
+            return given, None
+        indices = _numbered_indices(given, count, ignore_index)
+    if wait and len(indices) and int(indices.min()) == _NO_CLASS:
+        row = int(indices.argmin())
+        (label,) = given[row : row + 1].tolist()
+        if names is not None:
+            raise ValueError(f"labels must be among classes, got {label!r} in row {row}")
+        raise ValueError(
+            f"labels must be whole numbers from 0 to {count - 1}, or ignore_index "
+            f"({ignore_index}), got {label} in row {row}. For other labels, pass classes."
+        )
+    return indices, indices != _IGNORED
+
+
+def read_weights(sample_weight: object, shape: tuple[int, ...], wait: bool = True) -> Tensor | None:
+    """One float64 weight for each row, on the device that it came on."""
+    if sample_weight is None:
+        return None
+    given = as_number_tensor("sample_weight", sample_weight)
+    weights = one_per_row("sample_weight", given, shape).double()
+    if wait and not (is_good := weights.isfinite() & (weights >= 0)).all():
+        row = int(is_good.byte().argmin())
+        raise ValueError(
+            f"sample_weight must be finite and not negative, got {float(weights[row])} in row {row}"
+        )
+    return weights
+
+
+def read_scores(
+    name: str,
+    probs: object,
+    from_logits: bool,
+    class_dim: int | None = None,
+    labels: object = None,
+) -> Predictions:
+    """All the rows, with the label 0. ``labels`` are read only for their shape."""
+    check_flag("from_logits", from_logits)
+    scores = as_float_tensor(name, probs)
+    labels_shape = None
+    if scores.ndim > 2 and labels is not None:
+        labels_shape = (labels if isinstance(labels, Tensor) else as_array("labels", labels)).shape
+    axis = class_axis(name, scores.shape, labels_shape, class_dim)
+    scores = scores[:, None] if scores.ndim == 1 else scores.movedim(axis, -1)
+    *shape, width = scores.shape
+    check_class_count(name, width)
+    if from_logits and width == 1:
+        scores = two_columns(scores[..., 0], True)
+    with contextlib.suppress(RuntimeError):  # one axis of rows is the quickest, if strides allow it
+        scores = scores.view(-1, scores.shape[-1]) if scores.ndim > 2 else scores
+    count = math.prod(shape)
+    zeros = scores.new_zeros((), dtype=torch.int64).expand(count)
+    device = probs.device if isinstance(probs, Tensor) else None
+    return Predictions(
+        scores, range(count), zeros, None, bool(from_logits), max(width, 2), (*shape,), None, device
+    )
+
+
+def with_labels(
+    rows: Predictions,
+    probs: object,
+    labels: Data,
+    *,
+    sample_weight: Data | None = None,
+    classes: Data | None = None,
+    ignore_index: int = IGNORE_INDEX,
+    wait: bool = True,
+) -> Predictions:
+    """Adds labels and weights to the rows of ``probs``, and drops those ignored or of weight 0.
+
+    Without ``wait``, no value is brought to the host, so nothing is checked and no row is dropped.
+    The label is then -1 in an ignored row, and -2 where it is no class.
+    """
+    if classes is not None:
+        rows = rows.replace(names=_read_classes(classes, rows.classes, probs))
+    indices, counted = _read_labels(labels, rows, check_integer("ignore_index", ignore_index), wait)
+    weights, device = read_weights(sample_weight, rows.shape, wait), rows.scores.device
+    if weights is not None:
+        weights = weights.to(device, non_blocking=True)
+        counted = weights > 0 if counted is None else (weights > 0) & counted.to(device)
+    rows = rows.replace(labels=indices.to(device, non_blocking=True), weights=weights)
+    return rows.take(counted) if wait and counted is not None and not counted.all() else rows
+
+
+def check_has_rows(name: str, rows: Predictions) -> None:
+    if len(rows) == 0:
+        cause = " but those that are ignored or weigh 0" if math.prod(rows.shape) else ""
+        raise ValueError(f"{name} and labels have no rows{cause}; expected at least one")
+
+
+def class_names(predictions: Predictions, probs: object) -> list[object]:
+    """Those given as ``classes``, or else a frame's column names, or else the indices."""
+    if predictions.names is not None:
+        return predictions.names
+    columns = list(getattr(probs, "columns", ()))
+    if len(set(columns)) == predictions.classes and all(isinstance(x, str) for x in columns):
+        return columns
+    return list(range(predictions.classes))

@@ -1,0 +1,19 @@
+"""Passes over chunks of rows, for solvers whose data need not fit in memory."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeAlias, TypeVar
+
+from fastcal._core import Predictions
+
+Made = TypeVar("Made")
+Passes: TypeAlias = Callable[[], Iterable[Made]]
+
+MOST_KEPT = 2**24  # scores whose widened forms are kept from one pass to the next
+
+
+def passes_over(rows: Predictions, make: Callable[[Predictions], Made]) -> Passes[Made]:
+    """Each call gives ``make`` of each chunk: kept if the rows are few, or else made anew."""
+    if len(rows) * rows.classes > MOST_KEPT:
+        return lambda: map(make, rows.chunks())
+    kept = [make(chunk) for chunk in rows.chunks()]
+    return lambda: kept
