@@ -64,7 +64,7 @@ def test_icald_step_of_128_rows(race, batch):
     replicated = peer_networks.ReplicatedICALD(model)
     torch.testing.assert_close(*(loss_and_gradient(m, batch) for m in (model, replicated)))
     steps = {"eager on a replicated batch": training_step(replicated, batch)}
-    race("training", "ICALD step", training_step(model, batch), steps, dict.fromkeys(steps, 3))
+    race("training", "ICALD step", training_step(model, batch), steps, dict.fromkeys(steps, 1.5))
 
 
 def test_average_over_anchors(race):

@@ -150,24 +150,20 @@ def test_ignored_rows_are_left_out(name, family, batch):
     torch.testing.assert_close(model(x.view(3, 4, 5), labels.view(3, 4)), model(x, labels))
 
 
-@pytest.mark.parametrize("joined", [False, True], ids=["module by module", "joined streams"])
-def test_gradient_scale_sets_what_reaches_the_backbone(batch, joined):
+def test_gradient_scale_sets_what_reaches_the_backbone(batch):
     model, calls = classifier(ICALD()), []
-    if not joined:
-        model.head.hidden.register_forward_hook(lambda *_: None)
     model.backbone.register_forward_hook(lambda _, inputs, output: calls.append(len(output)))
 
     def backbone_gradient(objective):
         model.objective = objective
         return gradients(model(*batch), model.backbone)[0]
 
-    alone = backbone_gradient(ICALD(0, ANCHORS) if joined else NLL())  # so that they round alike
+    alone = backbone_gradient(NLL())
     none, quarter, full = (backbone_gradient(ICALD(1, ANCHORS, s)) - alone for s in (0, 0.25, 1))
     assert not none.any()
     assert full.any()
     torch.testing.assert_close(quarter, full / 4)
     assert calls == [12] * 4
-    torch.testing.assert_close(alone, backbone_gradient(NLL()))
 
 
 def test_penalty_makes_confidence_follow_the_anchor():

@@ -1,18 +1,13 @@
 """The ICALD head, which reads an anchor beside the features."""
 
 import math
-from typing import cast
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastcal._core import IGNORE_INDEX, check_floats, check_integer, check_number, check_same_device
-from fastcal.nn._dropout import draw_mask
 from fastcal.nn._head import Head
-from fastcal.nn._plain import is_plain, is_plain_input
-from fastcal.nn._streams import Streams, Weights
 from fastcal.ops import class_indices, constant, head_nll
 
 # From 1 down, so that a tie goes to the anchor at which the likelihood is trained.
@@ -144,49 +139,6 @@ class AnchoredHead(Head):
             raise ValueError("features and labels must have at least one valid row and no NaN")
         self.anchor = CANDIDATE_ANCHORS[int(losses.argmin())]
         return CANDIDATE_ANCHORS[int(losses.argmin())]
-
-    def _joined_streams(
-        self, features: Tensor, anchors: Tensor, share: float
-    ) -> tuple[Tensor, Tensor] | None:
-        """What :class:`Streams` gives, or None if the modules themselves have to run."""
-        self._check_features(features)
-        weights = self._plain_weights() if is_plain_input(features) and features.ndim == 2 else None
-        if weights is None:
-            return None
-        joined = F.pad(anchors.to(features.dtype), (1, 0), value=1.0).unsqueeze(1)
-        kept, scale = None, 1.0
-        if self.dropout.training and self.dropout.p:
-            shape = torch.Size([len(joined), len(features), weights.hidden.shape[0]])
-            kept, scale = draw_mask(self.dropout.p, shape, features)
-        return Streams.apply(share, scale, joined, kept, features, *weights)
-
-    def _plain_weights(self) -> Weights | None:
-        """None unless the head is just as it was built: no hooks, autocast or replaced parts."""
-        if (
-            type(self) is not AnchoredHead
-            or "raw" in vars(self)
-            or torch.is_autocast_enabled("cpu")
-        ):
-            return None
-        if not is_plain(self.embedding, nn.Sequential) or len(self.embedding) != 3:
-            return None
-        first, relu, second = self.embedding
-        layers = (
-            first,
-            second,
-            self.hidden,
-            self.output,
-            self.anchor_to_hidden,
-            self.anchor_to_output,
-        )
-        if not (is_plain(relu, nn.ReLU) and is_plain(self.dropout, nn.Dropout)):
-            return None
-        if not all(is_plain(layer, nn.Linear) for layer in layers):
-            return None
-        weights, biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
-        found = Weights(*cast(list[Tensor], weights + biases[:4]))
-        is_usual = {*map(type, found)} == {nn.Parameter} and biases[4] is biases[5] is None
-        return found if is_usual else None
 
     def _at(self, projected: Tensor, anchors: Tensor) -> Tensor:
         embedding = self.embedding(anchors).exp()

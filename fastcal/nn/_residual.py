@@ -1,10 +1,8 @@
 """The backbone for tables."""
 
-import torch
 from torch import Tensor, nn
 
 from fastcal._core import check_integer, check_number
-from fastcal.nn._dropout import apply_dropout
 
 
 class ResidualFeatures(nn.Module):
@@ -19,7 +17,4 @@ class ResidualFeatures(nn.Module):
         self.dropout = nn.Dropout(check_number("dropout", dropout, 0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.linear(x).relu() + self.projection(x)
-        if not torch.jit.is_scripting():
-            return apply_dropout(self.dropout, features)
-        return self.dropout(features)
+        return self.dropout(self.linear(x).relu() + self.projection(x))

@@ -160,9 +160,6 @@ class ICALD(Objective):
 
     def _streams(self, head: Any, features: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         """Raw outputs at the anchor 1, and [K, ..., width] at the others."""
-        join = getattr(type(head), "_joined_streams", None)
-        if join and (joined := join(head, features, anchors, self.gradient_scale)):
-            return joined
         stream = features.detach()
         if self.gradient_scale:
             stream = stream + self.gradient_scale * (features - stream)
