@@ -1,4 +1,4 @@
-"""Losses on logits: ``loss(logits, labels)``, with classes on the last axis."""
+"""Losses on logits: ``loss(logits, labels)``, with classes on the last axis or ``class_dim``."""
 
 from fastcal.losses._brier import BrierLoss
 from fastcal.losses._calm import FocalLoss, GeneralizedCELoss, InverseFocalLoss, LogLoss

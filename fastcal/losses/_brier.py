@@ -14,13 +14,13 @@ class BrierLoss(Loss):
     """
 
     def bayes_risk(self, true_probs: Tensor) -> Tensor:
-        """The least expected loss of each row [..., C]: its Gini index."""
-        true_probs = checked_probs("true_probs", true_probs)
+        """The least expected loss of each row: its Gini index."""
+        true_probs = checked_probs("true_probs", true_probs, self.class_dim)
         return (true_probs * (1 - true_probs)).sum(-1)
 
     def regret(self, true_probs: Tensor, probs: Tensor) -> Tensor:
         """Each row's expected loss less the Bayes risk: the squared distance."""
-        true_probs, probs = checked_pair(true_probs, probs)
+        true_probs, probs = checked_pair(true_probs, probs, self.class_dim)
         return (true_probs - probs).square().sum(-1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:

@@ -15,13 +15,13 @@ class LogLoss(Local):
     is_calm = True
 
     def bayes_risk(self, true_probs: Tensor) -> Tensor:
-        """The least expected loss of each row [..., C]: its entropy."""
-        true_probs = checked_probs("true_probs", true_probs)
+        """The least expected loss of each row: its entropy."""
+        true_probs = checked_probs("true_probs", true_probs, self.class_dim)
         return -(true_probs * true_probs.masked_fill(true_probs == 0, 1).log()).sum(-1)
 
     def regret(self, true_probs: Tensor, probs: Tensor) -> Tensor:
         """Each row's expected loss less the Bayes risk: the Kullback-Leibler divergence."""
-        true_probs, probs = checked_pair(true_probs, probs)
+        true_probs, probs = checked_pair(true_probs, probs, self.class_dim)
         log_ratios = (safe_log(true_probs) - safe_log(probs)).masked_fill(true_probs == 0, 0)
         return (true_probs * log_ratios).sum(-1)
 
@@ -45,9 +45,14 @@ class FocalLoss(Local):
     is_calm = True
 
     def __init__(
-        self, gamma: float = 2.0, *, reduction: str = "mean", ignore_index: int = IGNORE_INDEX
+        self,
+        gamma: float = 2.0,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.gamma = check_number("gamma", gamma, 0)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
@@ -68,9 +73,14 @@ class InverseFocalLoss(Local):
     is_calm = True
 
     def __init__(
-        self, gamma: float = 0.5, *, reduction: str = "mean", ignore_index: int = IGNORE_INDEX
+        self,
+        gamma: float = 0.5,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.gamma = check_number("gamma", gamma, 0, 1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
@@ -93,9 +103,14 @@ class GeneralizedCELoss(Local):
     is_calm = True
 
     def __init__(
-        self, gamma: float = 0.7, *, reduction: str = "mean", ignore_index: int = IGNORE_INDEX
+        self,
+        gamma: float = 0.7,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.gamma = check_number("gamma", gamma)
         if not 0 < self.gamma < 1:
             raise ValueError(

@@ -35,8 +35,9 @@ class LocalLoss(Local):
         *,
         reduction: str = "mean",
         ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         if not callable(function):
             raise TypeError(f"function must be callable, got {type(function).__name__}")
         self.function = function

@@ -47,8 +47,9 @@ class CWLSLoss(Loss):
         fit: bool = True,
         reduction: str = "mean",
         ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         check_flag("fit", fit)
         self.alpha = check_number("alpha", alpha, 0, strict=True)
         self.beta = check_number("beta", beta, 0, 2)

@@ -10,7 +10,7 @@ from torch import Tensor
 from fastcal._core import IGNORE_INDEX, check_choice, check_number
 from fastcal.losses._dirichlet import entropy, expected_log_loss
 from fastcal.losses._log_space import is_label, pick, widest
-from fastcal.losses._loss import Loss, checked_logits
+from fastcal.losses._loss import Loss
 from fastcal.losses._probabilities import safe_log
 
 
@@ -64,8 +64,9 @@ class EvidentialLoss(Loss):
         annealing_epochs: float = 10.0,
         reduction: str = "mean",
         ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         check_choice("data_term", data_term, _DATA_TERMS)
         if evidence is None:
             evidence = "softplus" if data_term == "squared" else "exp"
@@ -84,14 +85,13 @@ class EvidentialLoss(Loss):
                 "set_progress does nothing in evaluation mode; call train() first.", stacklevel=2
             )
 
-    def log_probs(self, logits: Tensor) -> Tensor:
-        """ln(a / S)."""
-        return safe_log(self._concentrations(checked_logits(logits))).log_softmax(-1)
-
     def uncertainty(self, logits: Tensor) -> Tensor:
         """C / S for each row: 1 without evidence, and toward 0 with much of it."""
-        concentrations = self._concentrations(checked_logits(logits))
+        concentrations = self._concentrations(self._moved("logits", logits))
         return (concentrations != 0).sum(-1) / concentrations.sum(-1)
+
+    def _log_probs(self, logits: Tensor) -> Tensor:
+        return safe_log(self._concentrations(logits)).log_softmax(-1)
 
     def _concentrations(self, logits: Tensor) -> Tensor:
         return (1 + _EVIDENCE[self.evidence](logits)).masked_fill(logits == -math.inf, 0)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastcal._core import check_flag
 from fastcal.losses._log_space import LOG_ZERO
-from fastcal.losses._loss import Loss, checked_logits
+from fastcal.losses._loss import Loss
 from fastcal.losses._probabilities import checked_probs, safe_log
 
 
@@ -21,26 +21,38 @@ class Local(Loss):
     is_calm: bool
 
     def psi(self, probs: Tensor, *, from_logits: bool = False) -> Tensor:
-        """Class probabilities from the outputs [..., C] of a model trained with this loss.
+        """Return the class probabilities behind the outputs of a model trained with this loss.
 
         Psi(p)_y is 1 / l'(p_y), normalised over the classes. It warns if the loss is not calm.
+
+        Args:
+            probs: The model's softmax, of shape [..., C] or with the classes on ``class_dim``.
+            from_logits: Whether ``probs`` holds logits instead.
+
+        Returns:
+            Probabilities of the same shape.
+
+        Example:
+            >>> fastcal.losses.GeneralizedCELoss(gamma=0.5).psi(torch.tensor([0.9, 0.1]))
+            tensor([0.7500, 0.2500])
         """
         check_flag("from_logits", from_logits)
         if from_logits:
-            log_probs = checked_logits(probs).log_softmax(-1)
+            log_probs = self._moved("probs", probs).log_softmax(-1)
         else:
-            log_probs = safe_log(checked_probs("probs", probs, "pass from_logits=True for logits"))
+            advice = "pass from_logits=True for logits"
+            log_probs = safe_log(checked_probs("probs", probs, self.class_dim, advice))
         if not self.is_calm:
             warnings.warn(
                 f"{self!r} is not calm, so Psi is not a bijection and need not recover the class "
                 "probabilities.",
                 stacklevel=2,
             )
-        return self._log_psi(log_probs).exp()
+        return self._moved_back(self._log_psi(log_probs).exp())
 
-    def log_probs(self, logits: Tensor) -> Tensor:
+    def _log_probs(self, logits: Tensor) -> Tensor:
         """ln Psi(softmax(logits)) for a calm loss, and otherwise the plain log-softmax."""
-        log_probs = super().log_probs(logits)
+        log_probs = logits.log_softmax(-1)
         return self._log_psi(log_probs) if self.is_calm else log_probs
 
     def _log_psi(self, log_probs: Tensor) -> Tensor:

@@ -7,27 +7,53 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastcal._core import IGNORE_INDEX, check_choice, check_class_axis, check_integer, computable
-from fastcal.ops import class_indices
-
-
-def checked_logits(logits: Tensor) -> Tensor:
-    check_class_axis("logits", logits)
-    return computable(logits)[0]
+from fastcal._core import (
+    IGNORE_INDEX,
+    check_choice,
+    check_integer,
+    class_axis,
+)
+from fastcal.ops import class_indices, classes_last
 
 
 class Loss(nn.Module):
-    """A subclass gives ``_per_row``, and keeps each argument in an attribute of the same name."""
+    """The base of every loss on logits.
 
-    def __init__(self, *, reduction: str = "mean", ignore_index: int = IGNORE_INDEX) -> None:
+    A subclass gives ``_per_row``, and keeps each argument in an attribute of the same name. Its
+    private methods always get the classes on the last axis.
+
+    Args:
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+    """
+
+    class_dim: int | None = None  # A pickled loss may be older than this option.
+
+    def __init__(
+        self,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
+    ) -> None:
         super().__init__()
         check_choice("reduction", reduction, ("mean", "sum", "none"))
         self.reduction = reduction
         self.ignore_index = check_integer("ignore_index", ignore_index)
+        self.class_dim = None if class_dim is None else check_integer("class_dim", class_dim)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The loss of logits [..., C] on labels [...]."""
-        logits = checked_logits(logits)
+        """Return the loss.
+
+        Args:
+            logits: Of shape [..., C], or with the classes on ``class_dim``.
+            labels: Class indices, in the shape of ``logits`` without its class axis.
+
+        Returns:
+            A scalar, or with ``reduction="none"`` a value for each label.
+        """
+        logits = classes_last("logits", logits, labels, self.class_dim)
         classes = logits.shape[-1]
         labels = class_indices(labels, "logits", logits, classes, self.ignore_index)
         counted = labels != self.ignore_index
@@ -41,12 +67,24 @@ class Loss(nn.Module):
         return losses.sum() / counted.sum() if self.reduction == "mean" else losses.sum()
 
     def log_probs(self, logits: Tensor) -> Tensor:
-        """The log of the class probabilities that a model trained with this loss predicts."""
-        return checked_logits(logits).log_softmax(-1)
+        """Return the log-probabilities that a model trained with this loss predicts.
+
+        They have the shape of ``logits``, with the classes on the same axis.
+        """
+        return self._moved_back(self._log_probs(self._moved("logits", logits)))
 
     def extra_repr(self) -> str:
-        usual = {"reduction": "mean", "ignore_index": IGNORE_INDEX}.items()
+        usual = {"reduction": "mean", "ignore_index": IGNORE_INDEX, "class_dim": None}.items()
         return ", ".join(f"{k}={v!r}" for k, v in self._settings().items() if (k, v) not in usual)
+
+    def _moved(self, name: str, scores: Tensor) -> Tensor:
+        return classes_last(name, scores, None, self.class_dim)
+
+    def _moved_back(self, scores: Tensor) -> Tensor:
+        return scores.movedim(-1, class_axis("scores", scores.shape, None, self.class_dim))
+
+    def _log_probs(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(-1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         """Every label is a class here. Rows that are not ``counted`` are dropped afterwards."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastcal._core import IGNORE_INDEX, check_number
 from fastcal.losses._dirichlet import entropy, expected_log_loss
 from fastcal.losses._log_space import clamp_value, widest
-from fastcal.losses._loss import Loss, checked_logits
+from fastcal.losses._loss import Loss
 
 LOG_EVIDENCE_BOUND = 30.0
 
@@ -28,13 +28,14 @@ class NaturalPosteriorLoss(Loss):
         *,
         reduction: str = "mean",
         ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.entropy_weight = check_number("entropy_weight", entropy_weight, 0)
 
-    def log_probs(self, logits: Tensor) -> Tensor:
+    def _log_probs(self, logits: Tensor) -> Tensor:
         """ln(a / S), where S is the sum of a."""
-        return _log_concentrations(checked_logits(logits)).log_softmax(-1)
+        return _log_concentrations(logits).log_softmax(-1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         concentrations = _log_concentrations(widest(logits)).exp()

@@ -26,9 +26,14 @@ class PowerLoss(Local):
     is_calm = False
 
     def __init__(
-        self, gamma: float = 2.0, *, reduction: str = "mean", ignore_index: int = IGNORE_INDEX
+        self,
+        gamma: float = 2.0,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.gamma = check_number("gamma", gamma, 0, strict=True)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
@@ -44,9 +49,14 @@ class TaylorCELoss(Local):
     is_calm = False
 
     def __init__(
-        self, terms: int = 2, *, reduction: str = "mean", ignore_index: int = IGNORE_INDEX
+        self,
+        terms: int = 2,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.terms = check_integer("terms", terms, 1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:

@@ -5,14 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from fastcal._core import check_class_axis, check_same_device, computable
-from fastcal.ops import is_readable
+from fastcal._core import check_same_device, computable
+from fastcal.ops import classes_last, is_readable
 
 
-def checked_probs(name: str, probs: Tensor, advice: str = "apply softmax to logits") -> Tensor:
+def checked_probs(
+    name: str, probs: Tensor, class_dim: int | None, advice: str = "apply softmax to logits"
+) -> Tensor:
     """Rows that add up to 1. Others raise where values can be read, and are NaN elsewhere."""
-    check_class_axis(name, probs)
-    (probs,) = computable(probs)
+    probs = classes_last(name, probs, None, class_dim)
     totals = probs.sum(-1, keepdim=True)
     rounding = min(0.01 + 5e-4 * probs.shape[-1], 0.5)  # half precision, or three decimals
     bad = (probs < 0).any(-1, keepdim=True) | ((totals - 1).abs() > rounding)
@@ -26,15 +27,16 @@ def checked_probs(name: str, probs: Tensor, advice: str = "apply softmax to logi
     return probs / totals.masked_fill(bad, math.nan)
 
 
-def checked_pair(true_probs: Tensor, probs: Tensor) -> list[Tensor]:
-    true_probs, probs = checked_probs("true_probs", true_probs), checked_probs("probs", probs)
+def checked_pair(true_probs: Tensor, probs: Tensor, class_dim: int | None) -> list[Tensor]:
+    truth = checked_probs("true_probs", true_probs, class_dim)
+    forecast = checked_probs("probs", probs, class_dim)
     if probs.shape != true_probs.shape:
         raise ValueError(
             f"probs must have the shape of true_probs, {tuple(true_probs.shape)}, "
             f"got {tuple(probs.shape)}"
         )
     check_same_device("probs", probs, "true_probs", true_probs)
-    return computable(true_probs, probs)
+    return computable(truth, forecast)
 
 
 def safe_log(probs: Tensor) -> Tensor:

@@ -15,9 +15,14 @@ class DualFocalLoss(Loss):
     """
 
     def __init__(
-        self, gamma: float = 5.0, *, reduction: str = "mean", ignore_index: int = IGNORE_INDEX
+        self,
+        gamma: float = 5.0,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.gamma = check_number("gamma", gamma, 0)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
@@ -42,8 +47,9 @@ class BSCEGRALoss(Loss):
         *,
         reduction: str = "mean",
         ignore_index: int = IGNORE_INDEX,
+        class_dim: int | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index)
+        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
         self.gamma = check_number("gamma", gamma, 0)
         self.beta = check_number("beta", beta, 0, strict=True)
 

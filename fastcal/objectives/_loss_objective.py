@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastcal.losses import CWLSLoss, EvidentialLoss, Loss, NaturalPosteriorLoss
 from fastcal.objectives._objectives import HeadLike, Objective
-from fastcal.ops import head_log_probs
+from fastcal.ops import class_indices, head_log_probs
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,15 +24,22 @@ class LossObjective(Objective):
             )
         loss = copy.deepcopy(self.loss).train()
         loss.ignore_index = self.ignore_index
+        loss.class_dim = None  # A head always puts the classes last.
         object.__setattr__(self, "loss", loss)
 
     def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         if isinstance(self.loss, NaturalPosteriorLoss):
-            return self.loss(head.log_evidence(features), labels)  # type: ignore[attr-defined]
-        raw = head.raw(features)  # an anchored head is read at the anchor 1
-        if head.family == "softmax":
-            return self.loss(raw, labels)
-        return self.loss(head_log_probs(head.family, raw, head.t0), labels)
+            scores = head.log_evidence(features)  # type: ignore[attr-defined]
+        else:
+            scores = head.raw(features)  # an anchored head is read at the anchor 1
+            if head.family != "softmax":
+                scores = head_log_probs(head.family, scores, head.t0)
+        if scores.ndim > 2:  # As rows, they leave the loss in no doubt about the class axis.
+            labels = class_indices(
+                labels, "features", features, head.num_classes, self.ignore_index
+            )
+            scores, labels = scores.flatten(0, -2), labels.flatten()
+        return self.loss(scores, labels)
 
     def __repr__(self) -> str:
         return repr(self.loss)

@@ -1,12 +1,30 @@
-"""Turns labels of any numeric type into int64 class indices."""
+"""Lines scores up with their labels: classes on the last axis, and labels as int64 indices."""
 
 import torch
 from torch import Tensor
 
-from fastcal._core import check_integer, check_same_device, check_tensor
+from fastcal._core import (
+    check_class_axis,
+    check_floats,
+    check_integer,
+    check_same_device,
+    check_tensor,
+    class_axis,
+    computable,
+)
 from fastcal.ops._fused import is_readable
 
 _NO_CLASS = 2**62  # stands for a float label that is not whole
+
+
+def classes_last(name: str, scores: Tensor, labels: Tensor | None, class_dim: int | None) -> Tensor:
+    """The scores in float32 or float64, with the class axis moved to the end."""
+    check_floats(name, scores)
+    if scores.ndim > 2 or (scores.ndim == 2 and class_dim is not None):
+        axis = class_axis(name, scores.shape, getattr(labels, "shape", None), class_dim)
+        scores = scores.movedim(axis, -1)
+    check_class_axis(name, scores)
+    return computable(scores)[0]
 
 
 def class_indices(

@@ -18,6 +18,7 @@ def mmce_loss(
     weighted: bool = True,
     squared: bool = False,
     bandwidth: float = 0.4,
+    class_dim: int | None = None,
     ignore_index: int = IGNORE_INDEX,
     max_work: float | None = MAX_WORK,
 ) -> Tensor:
@@ -42,7 +43,7 @@ def mmce_loss(
     check_flag("weighted", weighted)
     check_flag("squared", squared)
     bandwidth = check_number("bandwidth", bandwidth, 0, strict=True)
-    rows, labels = loss_rows(probs, labels, ignore_index)
+    rows, labels = loss_rows(probs, labels, class_dim, ignore_index)
     confidence, right, counted, valid = top_label_pairs(rows, labels, ignore_index)
     gaps = right.to(confidence) - confidence
 

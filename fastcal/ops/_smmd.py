@@ -15,12 +15,10 @@ from fastcal._core import (
     IGNORE_INDEX,
     LateProgress,
     check_choice,
-    check_class_axis,
     check_floats,
-    computable,
 )
 from fastcal.ops._fused import FusedOp, Signature, address, is_readable, kernels_for
-from fastcal.ops._labels import class_indices
+from fastcal.ops._labels import class_indices, classes_last
 from fastcal.ops._pair_options import (
     KERNELS,
     LEVELS,
@@ -137,14 +135,16 @@ def _bandwidth_inputs(bandwidth: str | float | Tensor, probs: Tensor) -> list[Te
     return [probs.new_full((), bandwidth, dtype=dtype)]
 
 
-def loss_rows(probs: Tensor, labels: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
+def loss_rows(
+    probs: Tensor, labels: Tensor, class_dim: int | None, ignore_index: int
+) -> tuple[Tensor, Tensor]:
     """Checked probabilities [N, C] and class indices [N]."""
     check_floats("probs", probs)
-    (rows,) = computable(probs)
-    if rows.ndim == 1:
-        positive = rows if rows.is_mps else rows.double()  # so that 1 - s is not rounded
+    if probs.ndim == 1:
+        positive = probs.float() if probs.is_mps else probs.double()  # so that 1 - s is not rounded
         rows = torch.stack([1 - positive, positive], -1)
-    check_class_axis("probs", rows)
+    else:
+        rows = classes_last("probs", probs, labels, class_dim)
     labels = class_indices(labels, "probs", rows, rows.shape[-1], ignore_index)
     return (rows.flatten(0, -2), labels.flatten()) if rows.ndim > 2 else (rows, labels)
 
@@ -156,6 +156,7 @@ def smmd_loss(
     level: str = "canonical",
     kernel: str = "rbf",
     bandwidth: str | float | Tensor = "median",
+    class_dim: int | None = None,
     ignore_index: int = IGNORE_INDEX,
     max_work: float | None = MAX_WORK,
 ) -> Tensor:
@@ -179,6 +180,7 @@ def smmd_loss(
             ``"laplacian"``, exp(-d / bandwidth).
         bandwidth: A number above 0, or ``"median"`` for the exact median distance between the rows.
             No gradient flows through it. Values at different bandwidths are not comparable.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
         ignore_index: Rows with this label are left out.
         max_work: More pairs times columns than this are refused. None lifts the limit.
 
@@ -189,7 +191,7 @@ def smmd_loss(
     """
     check_choice("level", level, LEVELS)
     check_choice("kernel", kernel, LOSS_KERNELS)
-    rows, labels = loss_rows(probs, labels, ignore_index)
+    rows, labels = loss_rows(probs, labels, class_dim, ignore_index)
     inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows)]
     with_gradient = rows.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
     loss = smmd_op(inputs, with_gradient, level, kernel, ignore_index, work_limit(max_work))

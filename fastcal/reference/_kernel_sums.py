@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastcal._core import class_axis
+
 MMCE_FLOOR = 1e-10  # keeps the root's gradient finite
 
 
@@ -84,9 +86,11 @@ def smmd_loss(
     level: str = "canonical",
     kernel: str = "rbf",
     bandwidth: str | float | Tensor = "median",
+    class_dim: int | None = None,
     ignore_index: int = -100,
 ) -> Tensor:
     """The mean over i != j of k(z_i, z_j) <r_i, r_j>, with r a target minus its point z."""
+    probs = probs.movedim(class_axis("probs", probs.shape, labels.shape, class_dim), -1)
     labels = labels.flatten()
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
     classes = rows.shape[1]
@@ -133,9 +137,11 @@ def mmce_loss(
     weighted: bool = True,
     squared: bool = False,
     bandwidth: float = 0.4,
+    class_dim: int | None = None,
     ignore_index: int = -100,
 ) -> Tensor:
     """The root of the sum over all i and j of w_i w_j exp(-|f_i - f_j| / bandwidth)."""
+    probs = probs.movedim(class_axis("probs", probs.shape, labels.shape, class_dim), -1)
     confidence, right, counted, valid = top_label_pairs(probs, labels.flatten(), ignore_index)
     rights, wrongs = (counted & right).sum(), (counted & ~right).sum()
     sizes = torch.where(right, rights, wrongs) if weighted else rights + wrongs
