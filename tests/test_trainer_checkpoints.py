@@ -180,9 +180,8 @@ def _flip_last_bit(path):
     path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
 
 
-def _next_layout(path):
-    kind, content = _storage.load_content(path, _checkpoint._KIND)
-    _storage.save_content(path, kind, content | {"layout": content["layout"] + 1})
+def _next_format(path):
+    path.write_bytes(path.read_bytes().replace(b'format":"2"', b'format":"9"'))
 
 
 def _assert_refused(trainer, path, message):
@@ -207,7 +206,7 @@ def path(tmp_path):
         ("damaged", lambda path: path.write_bytes(path.read_bytes()[:-100])),
         ("not saved by fastcal", lambda path: torch.save(network().state_dict(), path)),
         ("holds a calibrator", lambda path: _storage.save_content(path, "calibrator", {})),
-        ("newer", _next_layout),
+        ("newer", _next_format),
     ],
 )
 def test_bad_file_changes_nothing(message, spoil, path):

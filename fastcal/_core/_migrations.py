@@ -1,10 +1,15 @@
 """Maps what earlier releases saved onto today's state. No other module knows their layouts."""
 
+import ast
+import re
 import sys
 from typing import Any
 
 import numpy as np
 import torch
+
+# Stands for a fact of a checkpoint that format 1 did not spell out, and so cannot be compared.
+UNKNOWN = ...
 
 # The modules of fastcal.calibrators that pickles of release 0.1 name, by their folder today.
 _MOVED_CALIBRATORS = {
@@ -34,8 +39,94 @@ def _calibrator_from_format_1(node: Any) -> Any:
     return {"@": node["@"], "options": node["params"], "state": state}
 
 
+def _parsed(text: str) -> ast.expr:
+    """Parses a ``repr`` without running it. A function in it becomes its name."""
+    text = re.sub(r"<function (\S+)>", r"'\1'", text)
+    try:
+        return ast.parse(re.sub(r"(?<==)<.*>", "...", text), mode="eval").body
+    except SyntaxError:
+        return ast.Constant(UNKNOWN)
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, (ast.Tuple, ast.List)):
+        return [_value(item) for item in node.elts]
+    if isinstance(node, ast.Call) and ast.unparse(node.func) == "functools.partial":
+        return [_value(node.args[0]), [_value(item) for item in node.args[1:]], _keywords(node)]
+    if isinstance(node, ast.Call) and re.fullmatch(r"np\.\w+(32|64|_)", ast.unparse(node.func)):
+        node = node.args[0]
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return UNKNOWN
+
+
+def _keywords(node: ast.expr) -> Any:
+    if not isinstance(node, ast.Call):
+        return UNKNOWN
+    return {keyword.arg: _value(keyword.value) for keyword in node.keywords}
+
+
+def _model_from_format_1(lines: list[str]) -> dict[str, Any]:
+    head, objective, *parts = lines
+    facts: dict[str, Any] = {
+        "head": UNKNOWN,  # A wrapper or a subclass may have described it in other words.
+        "objective": objective.partition("(")[0].rpartition(".")[2],
+        "objective_options": _keywords(_parsed(objective)),
+        "tensors": {},
+        "modules": {},
+    }
+    if found := re.fullmatch(r"a head of (\d+), (\d+), ((family|budget)=.*)", head):
+        sizes = f"in_features={found[1]}, num_classes={found[2]}"
+        facts["head"] = {"family": "softmax"} | _keywords(_parsed(f"Head({sizes}, {found[3]})"))
+    for part in parts:
+        if found := re.fullmatch(r"(.*) of shape (\(.*\)) in (torch\.\w+)", part):
+            facts["tensors"][found[1]] = {"shape": _value(_parsed(found[2])), "dtype": found[3]}
+        else:
+            name, _, kind = part.rpartition(": ")
+            facts["modules"][name] = kind
+    return facts
+
+
+def _run_from_format_1(lines: list[str]) -> dict[str, Any]:
+    ranks, device, val_loader, precision, *others, generators = lines
+    facts: dict[str, Any] = {
+        "ranks": int(ranks.split()[0]),
+        "device": device.removeprefix("device="),
+        "has_val_loader": val_loader == "val_loader=given",
+        "mixed_precision": None if precision.endswith("None") else precision.partition("=")[2],
+        "parameters": [],
+        "generators": _value(_parsed(generators.removeprefix("random generators on "))),
+    }
+    for line in others:
+        if found := re.fullmatch(r"(.*) in parameter group (\d+)", line):
+            name = _value(_parsed(found[1])) if found[1].startswith("(") else found[1]
+            facts["parameters"].append({"name": name, "group": int(found[2])})
+        elif found := re.fullmatch(r"(\w+)=(.*)", line):
+            facts[found[1]] = _value(_parsed(found[2]))
+        elif found := re.fullmatch(r"(\w+) by (\w+)", line):
+            facts["scheduler"], facts["scheduler_interval"] = found.groups()
+        elif found := re.fullmatch(r"the optimizer (\w+)", line):
+            facts["optimizer"] = found[1]
+    return facts | {"select_anchor": bool(facts["select_anchor"])}
+
+
+def _checkpoint_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 described the model and the run in lines of text, with ``repr`` among them."""
+    identity, record = content["identity"], dict(content["record"])
+    return {
+        "model": _model_from_format_1(identity["another model"]),
+        "run": _run_from_format_1(identity["a run with other settings"]),
+        "best_weights": record.pop("best_state") or None,
+        **record,
+        **{name: content[name] for name in ("weights", "updates", "random")},
+    }
+
+
 def from_format_1(kind: str, content: Any) -> Any:
     """The content of a file of format 1, as format 2 would hold it."""
+    if kind == "training checkpoint":
+        return _checkpoint_from_format_1(content)
     return _calibrator_from_format_1(content) if kind == "calibrator" else content
 
 

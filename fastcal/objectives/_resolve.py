@@ -1,6 +1,6 @@
 """Turns what a user passes as ``objective`` into one, and that into plain data and back."""
 
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from typing import Any
 
 from fastcal import losses
@@ -47,6 +47,13 @@ def resolve(objective: Objective | Loss | str) -> Objective:
     )
 
 
+def settings_of(objective: Objective | Loss) -> dict[str, Any]:
+    """The arguments that build it again."""
+    if isinstance(objective, Loss):
+        return objective._settings()
+    return {field.name: getattr(objective, field.name) for field in fields(objective)}
+
+
 def to_plain(objective: Objective | Loss | str) -> dict[str, Any] | str:
     """The name and settings. A loss's state is not among them: it is in the ``state_dict``."""
     if isinstance(objective, str):
@@ -56,8 +63,7 @@ def to_plain(objective: Objective | Loss | str) -> dict[str, Any] | str:
         objective = objective.loss
     for name, kind in _NAMES.items():
         if type(objective) is kind:  # a subclass would come back as its parent
-            settings = objective._settings() if isinstance(objective, Loss) else asdict(objective)
-            return {"name": name, "settings": settings}
+            return {"name": name, "settings": settings_of(objective)}
     raise TypeError(
         f"only a built-in objective can be saved, since a file holds no code, got {objective!r}"
     )

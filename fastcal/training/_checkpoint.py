@@ -1,10 +1,8 @@
 """A file with all that the rest of a fit depends on, as it is at the end of an epoch."""
 
 import collections
-import itertools
 import os
 import random
-import re
 from pathlib import Path
 from typing import Any
 
@@ -14,45 +12,13 @@ from torch import Tensor
 
 from fastcal._core import load_content, remove_temporary_files, save_content, temporary_path
 from fastcal.nn import Classifier
+from fastcal.training._identity import differences, model_facts, update_facts, with_default_options
 from fastcal.training._ranks import Ranks
 from fastcal.training._record import Record
 from fastcal.training._updates import Updates
 
 _KIND = "training checkpoint"
-_LAYOUT = 1  # of the content; the container has its own version
-
-
-def _describe_model(model: Classifier) -> list[str]:
-    tensors = [
-        f"{name} of shape {tuple(value.shape)} in {value.dtype}"
-        for name, value in model.state_dict().items()
-        if isinstance(value, Tensor)
-    ]
-    kinds = [f"{name}: {type(module).__name__}" for name, module in model.named_modules() if name]
-    objective = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(model.objective))  # a function's address
-    return [f"a head of {model.head.extra_repr()}", objective, *tensors, *kinds]
-
-
-def _describe_updates(model: Classifier, updates: Updates) -> list[str]:
-    optimizer, scheduler = updates.optimizer, updates.scheduler
-    names = {id(parameter): name for name, parameter in model.named_parameters()}
-    return [
-        f"the optimizer {type(optimizer).__name__}",
-        *(
-            f"{name}={float(value)}"
-            for name in ("lr", "weight_decay", "momentum")
-            # A scheduler changes a tensor in place, and with it the default.
-            if isinstance(value := optimizer.defaults.get(name), (int, float))
-        ),
-        "no scheduler"
-        if scheduler is None
-        else f"{type(scheduler).__name__} by {updates.interval}",
-        *(
-            f"{names.get(id(parameter), tuple(parameter.shape))} in parameter group {number}"
-            for number, group in enumerate(optimizer.param_groups)
-            for parameter in group["params"]
-        ),
-    ]
+_PROGRESS = ("earlier_fits", "earlier_epochs", "kept_in_eval_mode", "best_epoch", "history")
 
 
 class Checkpoint:
@@ -71,14 +37,12 @@ class Checkpoint:
             raise TypeError(f"checkpoint must be the path of a file or None, got {path!r}")
         self._path, self._model, self._updates = Path(path), model, updates
         self._generators, self._ranks = generators, ranks
-        self._identity = {
-            "another model": _describe_model(model),
-            "a run with other settings": [
-                f"{ranks.size} rank(s)",
-                *(f"{name}={value}" for name, value in settings.items()),
-                *_describe_updates(model, updates),
-                f"random generators on {ranks.gather([g.device.type for g in generators])}",
-            ],
+        self._model_facts = model_facts(model)
+        self._run_facts = {
+            "ranks": ranks.size,
+            **settings,
+            **update_facts(model, updates),
+            "generators": ranks.gather([generator.device.type for generator in generators]),
         }
 
     def read(self) -> dict[str, Any] | None:
@@ -93,9 +57,9 @@ class Checkpoint:
         return self._ranks.from_first(content)
 
     def restore(self, content: dict[str, Any]) -> Record:
-        record = Record(**content["record"])
         weights = self._with_versions(content["weights"])
-        record.best_state = self._with_versions(record.best_state or weights)
+        best = self._with_versions(content["best_weights"] or weights)
+        record = Record(best_state=best, **{name: content[name] for name in _PROGRESS})
         self._model.load_state_dict(weights)
         self._updates.load_state_dict(content["updates"])
         states = content["random"][self._ranks.rank]
@@ -118,9 +82,10 @@ class Checkpoint:
             if self._ranks.rank == 0:
                 is_latest = record.best_epoch == len(record.history)  # one copy will then do
                 content = {
-                    "layout": _LAYOUT,
-                    "identity": self._identity,
-                    "record": vars(record) | ({"best_state": {}} if is_latest else {}),
+                    "model": self._model_facts,
+                    "run": self._run_facts,
+                    **{name: getattr(record, name) for name in _PROGRESS},
+                    "best_weights": None if is_latest else record.best_state,
                     "weights": self._model.state_dict(),
                     "updates": self._updates.state_dict(),
                     "random": states,
@@ -128,19 +93,19 @@ class Checkpoint:
                 save_content(self._path, _KIND, content)
 
     def _check(self, content: dict[str, Any]) -> None:
-        if content["layout"] > _LAYOUT:
-            raise ValueError(
-                f"{self._path} is from a newer fastcal: it has checkpoint layout "
-                f"{content['layout']}, and this one reads up to {_LAYOUT}"
-            )
-        for other, facts in self._identity.items():
-            saved = content["identity"][other]
-            for theirs, ours in itertools.zip_longest(saved, facts, fillvalue="nothing more"):
-                if theirs != ours:
-                    raise ValueError(
-                        f"{self._path} is a checkpoint of {other}: it has {theirs}, where this "
-                        f"one has {ours}. To start anew, give another path."
-                    )
+        for other, saved, ours in (
+            (
+                "another model",
+                with_default_options(content["model"], self._model),
+                self._model_facts,
+            ),
+            ("a run with other settings", content["run"], self._run_facts),
+        ):
+            for difference in differences(saved, ours):
+                raise ValueError(
+                    f"{self._path} is a checkpoint of {other}: {difference}. To start anew, give "
+                    "another path."
+                )
 
     def _try_writing(self) -> None:
         """Finds a bad folder, or a state that cannot be saved, before an epoch is spent."""

@@ -36,7 +36,9 @@ def pack(classifier: Any) -> dict[str, Any]:
     return {
         "params": _plain(classifier.get_params(deep=False)),
         "design": _plain(classifier._design),
-        "fitted": {name: value for name, value in vars(classifier).items() if name in _FITTED},
+        "fitted": {
+            name: getattr(classifier, name) for name in _FITTED if hasattr(classifier, name)
+        },
         "scaler": {name: getattr(classifier.scaler_[0], name) for name in _SCALER},
         "weights": classifier.model_.state_dict(),
     }

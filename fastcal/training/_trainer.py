@@ -209,10 +209,10 @@ class Trainer:
         generators += own_generators(train_loader) + own_generators(val_loader)
         settings: dict[str, object] = {
             "device": self.device.type,
-            "val_loader": None if val_loader is None else "given",
-            "mixed_precision": self.mixed_precision,
+            "has_val_loader": val_loader is not None,
+            "mixed_precision": None if self.mixed_precision is None else str(self.mixed_precision),
             "random_state": self.random_state,
-            "select_anchor": self.select_anchor,
+            "select_anchor": bool(self.select_anchor),
         }
         return Checkpoint(path, unwrap(self.model)[0], updates, generators, ranks, settings)
 
