@@ -133,7 +133,7 @@ def bin_pairs(pairs: Pairs, bins: int, binning: str) -> tuple[Tensor, Array]:
         return reference.bin_indices(pairs.forecasts, bins), width_edges(bins)
     edges = mass_edges(pairs.forecasts, pairs.weights, bins)
     inner = torch.from_numpy(edges[1:-1]).to(pairs.forecasts.device)
-    return torch.bucketize(pairs.forecasts, inner), edges
+    return torch.bucketize(pairs.forecasts.contiguous(), inner), edges
 
 
 def sums_by_bin(pairs: Pairs, indices: Tensor, bins: int) -> Tensor:

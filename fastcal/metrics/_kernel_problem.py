@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from fastcal._core import Array, Predictions, check_choice, check_number, computable, to_host
+from fastcal.metrics._reading import USUAL_STATS
 from fastcal.ops import (
     LEVELS,
     check_bandwidth,
     check_work,
     kernel_sums,
     median_distances,
+    row_pass,
     work_limit,
 )
 
@@ -183,6 +185,15 @@ class KernelProblem:
         return self.biased_from(self.unbiased() if len(self.rows) > 1 else 0)
 
 
+def _with_float64_stats(rows: Predictions) -> Predictions:
+    """A kernel sum cancels to a small share of its terms, which would magnify float32's errors."""
+    if not rows.from_logits or rows.scores.dtype == torch.float64:
+        return rows
+    wide = (chunk.with_scores(chunk.gather().double(), True) for chunk in rows.chunks())
+    table = torch.cat([row_pass(chunk, USUAL_STATS) for chunk in wide], 1)
+    return rows.replace(stats=dict(zip(USUAL_STATS, table, strict=True)))
+
+
 def kernel_problem(
     rows: Predictions,
     level: str,
@@ -198,6 +209,7 @@ def kernel_problem(
     if rows.weights is not None:
         rows = rows.replace(weights=rows.weights / rows.weights.mean())
     if is_line(rows, level):
+        rows = _with_float64_stats(rows)
         stretch = math.sqrt(2) if level == "canonical" and kernel != "laplacian_tv" else 1.0
     else:
         stretch = 0.5 if kernel == "laplacian_tv" else 1.0
