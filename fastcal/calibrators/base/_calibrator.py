@@ -200,7 +200,7 @@ class Calibrator(ClassifierMixin, Estimator):
         module, answers = self._module(log).to(rows.scores.device), None
         with LateProgress("predicting") as progress:
             for part in [*rows.slices()] or [slice(0, 0)]:
-                found = module(self._checked(rows.take(part)).gather().to(dtype))
+                found = module(self._checked(rows.take(part)).gather().to(dtype).contiguous())
                 found = then(found) if then else found
                 answers = found.new_empty(len(rows), found.shape[1]) if answers is None else answers
                 answers[part] = found
