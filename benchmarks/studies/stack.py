@@ -23,8 +23,8 @@ class _Linear(nn.Module):
         self.bias, self.reads_anchors = layer.bias, reads_anchors
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.reads_anchors:  # which come without axes for the copies and the rows
-            x = x.expand(len(self.weight), 1, *x.shape)
+        if self.reads_anchors:  # All copies and rows share them, as [K, 1] or as [1, 1, 1].
+            x = x.expand(len(self.weight), 1, *(x.shape if x.ndim == 2 else [1]))
         rows, weight = x.flatten(1, -2), self.weight
         out = rows.bmm(weight) if self.bias is None else self.bias[:, None].baddbmm(rows, weight)
         return out if x.ndim == 3 else out.unflatten(1, x.shape[1:-1])

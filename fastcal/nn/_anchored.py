@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from fastcal._core import IGNORE_INDEX, check_floats, check_integer, check_number, check_same_device
 from fastcal.nn._head import Head
-from fastcal.ops import class_indices, constant, head_nll
+from fastcal.ops import class_indices, constant
+from fastcal.reference import nll
 
 # From 1 down, so that a tie goes to the anchor at which the likelihood is trained.
 CANDIDATE_ANCHORS = tuple(step / 20 for step in range(20, -1, -1))
@@ -78,6 +79,10 @@ class AnchoredHead(Head):
 
     @anchor.setter
     def anchor(self, value: float | str) -> None:
+        self.set_anchor(value)
+
+    def set_anchor(self, value: float | str) -> None:
+        """Set :attr:`anchor`. Unlike an assignment, this reaches a head inside any wrapper."""
         if isinstance(value, str) and value != "mean":
             raise ValueError(f"anchor must be a number in [0, 1] or 'mean', got {value!r}")
         self._anchor = value if isinstance(value, str) else check_number("anchor", value, 0, 1)
@@ -90,11 +95,13 @@ class AnchoredHead(Head):
     def set_extra_state(self, state: Tensor) -> None:
         self.anchor = "mean" if state.isnan() else state.item()
 
-    def raw(self, features: Tensor, anchors: Tensor | None = None) -> Tensor:
-        """Raw outputs: [..., K, width] at ``anchors``, or [..., width] at the anchor 1."""
+    def raw(self, features: Tensor, anchors: Tensor | float | None = None) -> Tensor:
+        """Raw outputs: [..., K, width] at K anchors, or [..., width] at one, by default 1."""
         self._check_features(features)
-        if anchors is None:
-            return self._at(self.hidden(features), features.new_ones(1))
+        if not isinstance(anchors, Tensor):
+            anchor = 1.0 if anchors is None else check_number("anchors", anchors, 0, 1)
+            # A quantised linear layer refuses a bare vector.
+            return self._at(self.hidden(features), features.new_full((1,) * features.ndim, anchor))
         check_floats("anchors", anchors)
         check_same_device("anchors", anchors, "features", features)
         if anchors.ndim == 0 or (anchors.ndim > 1 and anchors.shape[:-1] != features.shape[:-1]):
@@ -104,19 +111,25 @@ class AnchoredHead(Head):
             )
         return self._at(self.hidden(features).unsqueeze(-2), anchors.to(features.dtype)[..., None])
 
-    def forward(self, features: Tensor, anchors: Tensor | None = None) -> Tensor:
-        """Log-probabilities: [N, C] at :attr:`anchor`, or [N, K, C] at anchors [K] or [N, K]."""
-        if anchors is not None:
-            return self._log_probs(self.raw(features, anchors))
+    def forward(self, features: Tensor, anchors: Tensor | float | None = None) -> Tensor:
+        """Return log-probabilities.
+
+        Args:
+            features: Of shape [..., in_features].
+            anchors: One number, K anchors for all rows [K], or K for each row [..., K]. By default
+                it is :attr:`anchor`.
+
+        Returns:
+            [..., C] at one anchor, and [..., K, C] at K.
+        """
+        at = self._anchor if anchors is None else anchors
+        if not isinstance(at, str):
+            return self._log_probs(self.raw(features, at))
         self._check_features(features)
-        if isinstance(self._anchor, str):
-            nodes = constant(MEAN_ANCHORS, features.dtype, features.device)
-            log_probs = self._log_probs(self.raw(features, nodes))
-            log_weights = constant(MEAN_LOG_WEIGHTS, log_probs.dtype, log_probs.device)
-            return (log_probs + log_weights[:, None]).logsumexp(-2)
-        return self._log_probs(
-            self._at(self.hidden(features), features.new_full((1,), self._anchor))
-        )
+        nodes = constant(MEAN_ANCHORS, features.dtype, features.device)
+        log_probs = self._log_probs(self.raw(features, nodes))
+        log_weights = constant(MEAN_LOG_WEIGHTS, log_probs.dtype, log_probs.device)
+        return (log_probs + log_weights[:, None]).logsumexp(-2)
 
     @torch.no_grad()
     def select_anchor(self, features: Tensor, labels: Tensor) -> float:
@@ -129,10 +142,8 @@ class AnchoredHead(Head):
         training = self.training
         self.eval()
         try:
-            raws = (self.raw(features, features.new_full((1,), q)) for q in CANDIDATE_ANCHORS)
-            losses = torch.stack(
-                [head_nll(self.family, x[..., 0, :], labels, self.t0) for x in raws]
-            )
+            candidates = (self(features, anchors=anchor) for anchor in CANDIDATE_ANCHORS)
+            losses = torch.stack([nll(x, labels, "mean", IGNORE_INDEX) for x in candidates])
         finally:
             self.train(training)
         if losses.isnan().any():

@@ -5,10 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from fastcal.losses import EvidentialLoss, Loss
-from fastcal.nn._anchored import AnchoredHead
 from fastcal.nn._head import Head
 from fastcal.nn._natural_posterior import NaturalPosteriorHead
-from fastcal.objectives import LossObjective, Objective, resolve
+from fastcal.objectives import LossObjective, Objective, is_anchored, resolve
 
 
 class Classifier(nn.Module):
@@ -52,6 +51,19 @@ class Classifier(nn.Module):
         if isinstance(self.objective, LossObjective):
             self.loss = self.objective._own_loss(head).to(next(head.parameters()).device)
 
+    @property
+    def head(self) -> Any:
+        """The head, or the wrapper that has since been put around it."""
+        head: Any = self._modules["head"]
+        # A wrapper such as PEFT's passes reads on to the head, but keeps what is assigned to it.
+        if "anchor" in head.__dict__ and is_anchored(head):
+            head.set_anchor(head.__dict__.pop("anchor"))
+        return head
+
+    @head.setter
+    def head(self, head: nn.Module) -> None:
+        self._modules["head"] = head
+
     def forward(self, x: Any, labels: Tensor | None = None) -> Tensor:
         features = self.backbone(x)
         if labels is None:
@@ -60,11 +72,11 @@ class Classifier(nn.Module):
 
     def log_probs_from(self, features: Tensor, anchors: Tensor | None = None) -> Tensor:
         """``model(x)`` from the backbone's features: [N, C], or [N, K, C] at ``anchors``."""
-        if anchors is not None and not isinstance(self.head, AnchoredHead):
+        if anchors is not None and not is_anchored(self.head):
             raise TypeError(f"anchors need an AnchoredHead, got {type(self.head).__name__}")
         if isinstance(self.objective, LossObjective):
             return self.objective.log_probs(self.head, features, anchors)
-        return self.head(features) if anchors is None else self.head(features, anchors)
+        return self.head(features) if anchors is None else self.head(features, anchors=anchors)
 
     def set_progress(self, epochs_done: float) -> None:
         """Tells a loss with a schedule how many epochs are done. ``Trainer`` calls this."""
@@ -74,8 +86,16 @@ class Classifier(nn.Module):
     def extra_repr(self) -> str:
         return f"objective={self.objective}" if self.loss is None else ""
 
+    def _save_to_state_dict(self, *arguments: Any) -> None:
+        _ = self.head  # This hands it an anchor that its wrapper holds, in time to be saved.
+        super()._save_to_state_dict(*arguments)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        _ = self.head  # Otherwise such an anchor would later replace the one that is loaded.
+        super()._load_from_state_dict(*arguments)
+
 
 def _default_objective(head: Head) -> str:
     if isinstance(head, NaturalPosteriorHead):
         return "natural_posterior"
-    return "icald" if isinstance(head, AnchoredHead) else "nll"
+    return "icald" if is_anchored(head) else "nll"

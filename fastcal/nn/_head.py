@@ -111,5 +111,8 @@ class DistributionHead(Head):
         self._check_features(features)
         return self.output(self.hidden(features))
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self._log_probs(self.raw(features))
+    def forward(self, features: Tensor, *, output: str = "log_probs") -> Tensor:
+        """Return log-probabilities [..., C], or with ``output="raw"`` what :meth:`raw` gives."""
+        check_choice("output", output, ("log_probs", "raw"))
+        raw = self.raw(features)
+        return raw if output == "raw" else self._log_probs(raw)

@@ -70,8 +70,12 @@ class NaturalPosteriorHead(Head):
         """ln(1 + N s): logits of the prediction."""
         return -nn.functional.logsigmoid(-self.log_evidence(features))
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.raw(features).log_softmax(-1)
+    def forward(self, features: Tensor, *, output: str = "log_probs") -> Tensor:
+        """Return log-probabilities [..., C], or what the method that ``output`` names gives."""
+        check_choice("output", output, ("log_probs", "raw", "log_evidence", "log_density"))
+        if output == "log_probs":
+            return self.raw(features).log_softmax(-1)
+        return getattr(self, output)(features)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.num_classes}, budget={self.budget!r}"

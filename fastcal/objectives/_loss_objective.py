@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fastcal.losses import CWLSLoss, EvidentialLoss, Loss, NaturalPosteriorLoss
-from fastcal.objectives._objectives import HeadLike, Objective
-from fastcal.ops import class_indices, head_log_probs
+from fastcal.objectives._objectives import HeadLike, Objective, is_anchored, training_log_probs
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,16 +28,13 @@ class LossObjective(Objective):
 
     def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
         if isinstance(self.loss, NaturalPosteriorLoss):
-            scores = head.log_evidence(features)  # type: ignore[attr-defined]
+            scores = head(features, output="log_evidence")
+        elif isinstance(self.loss, EvidentialLoss):
+            scores = head(features, output="raw")
         else:
-            scores = head.raw(features)  # an anchored head is read at the anchor 1
-            if head.family != "softmax":
-                scores = head_log_probs(head.family, scores, head.t0)
+            scores = training_log_probs(head, features)
         if scores.ndim > 2:  # As rows, they leave the loss in no doubt about the class axis.
-            labels = class_indices(
-                labels, "features", features, head.num_classes, self.ignore_index
-            )
-            scores, labels = scores.flatten(0, -2), labels.flatten()
+            scores, labels = self._rows(scores, labels)
         return self.loss(scores, labels)
 
     def __repr__(self) -> str:
@@ -49,8 +45,9 @@ class LossObjective(Objective):
         if isinstance(self.loss, NaturalPosteriorLoss):
             return head(features)
         if isinstance(self.loss, EvidentialLoss):
-            return self.loss.log_probs(head.raw(features))
-        return self.loss.log_probs(head(features) if anchors is None else head(features, anchors))
+            return self.loss.log_probs(head(features, output="raw"))
+        scores = head(features) if anchors is None else head(features, anchors=anchors)
+        return self.loss.log_probs(scores)
 
     def _check_head(self, head: HeadLike) -> None:
         got, has_flow = type(head).__name__, hasattr(head, "log_evidence")
@@ -60,7 +57,7 @@ class LossObjective(Objective):
             )
         if isinstance(self.loss, EvidentialLoss):
             needs = "EvidentialLoss reads raw outputs, so it needs"
-            if has_flow or hasattr(head, "anchor"):
+            if has_flow or is_anchored(head):
                 raise TypeError(f"{needs} head to be a DistributionHead, got {got}")
             if head.family != "softmax":
                 raise ValueError(f"{needs} family='softmax', got {head.family!r}")

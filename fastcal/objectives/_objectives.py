@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastcal._core import (
@@ -22,25 +23,32 @@ from fastcal.ops import (
     check_bandwidth,
     class_indices,
     constant,
-    head_gaps,
-    head_log_probs,
-    head_nll,
     is_readable,
     smmd_loss,
 )
-from fastcal.reference import nll
+from fastcal.reference import anchor_gaps, nll
 
 
 class HeadLike(Protocol):
-    """What an objective needs of a head from :mod:`fastcal.nn`, which builds on this package."""
+    """What an objective needs of a head from :mod:`fastcal.nn`, which builds on this package.
+
+    An objective gets every tensor by calling the head, so that hooks and wrappers take part.
+    """
 
     family: str
-    t0: float | None
     num_classes: int
 
-    def __call__(self, features: Tensor, *anchors: Tensor) -> Tensor: ...
+    def __call__(self, features: Tensor, **options: Any) -> Tensor: ...
 
-    def raw(self, features: Tensor) -> Tensor: ...
+
+def is_anchored(head: object) -> bool:
+    """Unlike ``isinstance``, this sees through a wrapper that passes attributes on."""
+    return hasattr(head, "select_anchor")
+
+
+def training_log_probs(head: HeadLike, features: Tensor) -> Tensor:
+    """An anchored head's likelihood is trained at the anchor 1, wherever it predicts."""
+    return head(features, anchors=1.0) if is_anchored(head) else head(features)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +64,20 @@ class Objective:
     def _check_head(self, head: HeadLike) -> None:
         """Raises if the head does not suit."""
 
-    def _nll(self, head: HeadLike, raw: Tensor, labels: Tensor) -> Tensor:
-        return head_nll(head.family, raw, labels, head.t0, "mean", self.ignore_index)
+    def _rows(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """A head's output as rows [N, C], and checked class indices [N]."""
+        name, classes = "the head's output", scores.shape[-1]
+        labels = class_indices(labels, name, scores, classes, self.ignore_index)
+        return (
+            (scores, labels)
+            if scores.ndim == 2
+            else (scores.reshape(-1, classes), labels.flatten())
+        )
+
+    def _nll(self, log_probs: Tensor, labels: Tensor) -> Tensor:
+        if is_readable(labels):  # They have been checked, so torch will not refuse any.
+            return F.nll_loss(log_probs, labels, ignore_index=self.ignore_index)
+        return nll(log_probs, labels, "mean", self.ignore_index)
 
 
 @dataclass(frozen=True)
@@ -69,7 +89,7 @@ class NLL(Objective):
     """
 
     def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
-        return self._nll(head, head.raw(features), labels)
+        return self._nll(*self._rows(training_log_probs(head, features), labels))
 
 
 @dataclass(frozen=True)
@@ -98,9 +118,7 @@ class MMD(Objective):
         check_flag("global_batch", self.global_batch)
 
     def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
-        log_probs = head_log_probs(head.family, head.raw(features), head.t0)
-        labels = class_indices(labels, "features", features, head.num_classes, self.ignore_index)
-        log_probs, labels = log_probs.reshape(-1, head.num_classes), labels.flatten()
+        log_probs, labels = self._rows(training_log_probs(head, features), labels)
         if self.global_batch:
             log_probs, labels = joined_batch(log_probs, labels)
         penalty = smmd_loss(
@@ -111,7 +129,7 @@ class MMD(Objective):
             bandwidth=self.bandwidth,
             ignore_index=self.ignore_index,
         )
-        return nll(log_probs, labels, "mean", self.ignore_index) + self.alpha * penalty
+        return self._nll(log_probs, labels) + self.alpha * penalty
 
 
 @dataclass(frozen=True)
@@ -150,31 +168,21 @@ class ICALD(Objective):
         self._check_head(head)
         check_tensor("features", features)
         anchors = self._draw(features)
-        at_one, at_anchors = self._streams(head, features, anchors)
-        likelihood = self._nll(head, at_one, labels)
-        return likelihood.add(self._penalty(head, at_anchors, labels, anchors), alpha=self.beta)
-
-    def _check_head(self, head: HeadLike) -> None:
-        if not hasattr(head, "anchor"):
-            raise TypeError(f"ICALD needs head to be an AnchoredHead, got {type(head).__name__}")
-
-    def _streams(self, head: Any, features: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
-        """Raw outputs at the anchor 1, and [K, ..., width] at the others."""
+        log_probs, labels = self._rows(training_log_probs(head, features), labels)
         stream = features.detach()
         if self.gradient_scale:
             stream = stream + self.gradient_scale * (features - stream)
-        return head.raw(features), head.raw(stream, anchors).movedim(-2, 0)
+        gaps = anchor_gaps(head(stream, anchors=anchors), anchors, "none").reshape(-1, len(anchors))
+        counted = labels != self.ignore_index
+        penalty = torch.where(counted, gaps.mean(1), 0).sum() / counted.sum()
+        return self._nll(log_probs, labels).add(penalty, alpha=self.beta)
+
+    def _check_head(self, head: HeadLike) -> None:
+        if not is_anchored(head):
+            raise TypeError(f"ICALD needs head to be an AnchoredHead, got {type(head).__name__}")
 
     def _draw(self, features: Tensor) -> Tensor:
         dtype = torch.promote_types(features.dtype, torch.float32)
         if not isinstance(self.anchors, int):
             return constant(self.anchors, dtype, features.device)
         return torch.rand(self.anchors, dtype=dtype, device=features.device)
-
-    def _penalty(self, head: HeadLike, raw: Tensor, labels: Tensor, anchors: Tensor) -> Tensor:
-        counted = labels.long() != self.ignore_index
-        each = anchors.view(-1, *[1] * labels.ndim).expand(raw.shape[:-1])
-        if is_readable(counted) and counted.all():
-            return head_gaps(head.family, raw, each, head.t0, "mean")
-        gaps = torch.where(counted, head_gaps(head.family, raw, each, head.t0), 0)
-        return gaps.sum() / (counted.sum() * len(anchors))

@@ -19,9 +19,8 @@ class _FlowLikelihood(Objective):
     """Minus the mean log-density of the latent vectors."""
 
     def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
-        assert isinstance(head, NaturalPosteriorHead)
         labels = class_indices(labels, "features", features, head.num_classes, self.ignore_index)
-        return -head.log_density(features[labels != self.ignore_index]).mean()
+        return -head(features[labels != self.ignore_index], output="log_density").mean()
 
 
 class _Frozen(nn.Module):

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastcal.metrics import width_bins
-from fastcal.nn import CANDIDATE_ANCHORS, AnchoredHead, Classifier
+from fastcal.nn import CANDIDATE_ANCHORS, Classifier
+from fastcal.objectives import is_anchored
 from fastcal.ops import class_indices
 from fastcal.reference import nll
 from fastcal.training._batches import Batch, check_rows, to_device
@@ -70,7 +71,7 @@ def validate(
     """Scores over all ranks. With ``select_anchor``, an anchored head moves to its best anchor."""
     model.eval()
     head = model.head
-    selecting = select_anchor and isinstance(head, AnchoredHead) and head.anchor != "mean"
+    selecting = select_anchor and is_anchored(head) and head.anchor != "mean"
     totals = np.zeros((len(CANDIDATE_ANCHORS) if selecting else 1, _SCORES + _BINS))
     with ranks.failing_together():
         for batch in batches:
@@ -83,6 +84,6 @@ def validate(
     ece = sum(map(abs, gaps))
     scores = {"val_nll": loss, "val_accuracy": accuracy, "val_ece": ece, "val_brier": brier}
     if selecting:
-        assert isinstance(head, AnchoredHead)
-        head.anchor = scores["anchor"] = CANDIDATE_ANCHORS[best]
+        scores["anchor"] = CANDIDATE_ANCHORS[best]
+        head.set_anchor(scores["anchor"])
     return scores
