@@ -2,6 +2,7 @@
 
 import collections
 import math
+import os
 import pickle
 from unittest import mock
 
@@ -24,6 +25,19 @@ def test_round_trip(tmp_path):
     kind, loaded = _storage.load_content(tmp_path / "file", "thing")
     torch.testing.assert_close(loaded[0], tensors, rtol=0, atol=0)
     assert (kind, repr(loaded[1]), repr(loaded[2])) == ("thing", repr(plain), repr(arrays))
+
+
+def test_sparse_tensors_keep_their_repeated_indices(tmp_path):
+    repeated = torch.sparse_coo_tensor(
+        [[2, 0, 2]], torch.randn(3, 4), (5, 4), check_invariants=True
+    )
+    tensors = [repeated, repeated.coalesce(), torch.zeros(2, 2).to_sparse()]
+    _storage.save_content(tmp_path / "file", "thing", tensors)
+    for loaded, tensor in zip(
+        _storage.load_content(tmp_path / "file", "thing")[1], tensors, strict=True
+    ):
+        assert (loaded._nnz(), loaded.is_coalesced()) == (tensor._nnz(), tensor.is_coalesced())
+        assert torch.equal(loaded.to_dense(), tensor.to_dense())
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):
@@ -53,6 +67,47 @@ def test_a_file_keeps_its_mode_and_its_links(tmp_path, write):
     assert link.is_symlink()
     assert path.read_bytes()
     assert path.stat().st_mode & 0o777 == 0o440
+
+
+@pytest.fixture
+def others_file(tmp_path):
+    path = tmp_path / "file"
+    path.touch()
+    path.chmod(0o664)
+    try:
+        os.chown(path, 1234, 5678)
+    except (AttributeError, OSError):
+        pytest.skip("this user cannot give a file away")
+    return path
+
+
+def access(path):
+    status = path.stat()
+    return status.st_uid, status.st_gid, status.st_mode & 0o777
+
+
+def test_a_file_keeps_its_owner_and_group(others_file):
+    _storage.save_content(others_file, "thing", 1)
+    assert access(others_file) == (1234, 5678, 0o664)
+
+
+def test_a_group_that_cannot_be_kept_passes_no_rights_to_another(others_file):
+    with mock.patch("os.chown", side_effect=PermissionError):
+        write_bytes(others_file, b"text")
+    assert others_file.read_bytes() == b"text"
+    assert access(others_file) == (os.geteuid(), os.getegid(), 0o644)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_only_a_regular_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to(tmp_path / "pipe")
+    (tmp_path / "folder").mkdir()
+    for name in ("pipe", "link", "folder"):
+        with pytest.raises(OSError, match=f"Not a regular file.*{name}"):
+            write_bytes(tmp_path / name, b"text")
+    assert (tmp_path / "link").is_fifo()
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_bad_files(tmp_path):

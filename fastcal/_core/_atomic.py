@@ -1,8 +1,11 @@
 """Replaces a file at once or not at all."""
 
+import contextlib
+import errno
 import glob
 import os
 import secrets
+import stat
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -28,20 +31,48 @@ def remove_temporary_files(target: Path) -> None:
         temporary.unlink()
 
 
+def replaceable(path: str | os.PathLike[str]) -> os.stat_result | None:
+    """The status of the regular file at ``path``, or None if nothing is there.
+
+    Renaming over a device, a pipe or a socket would destroy it, so those raise ``OSError``.
+    """
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        code = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.EINVAL
+        raise OSError(code, "Not a regular file", os.fspath(path))
+    return status
+
+
+def _copy_access(file: Path, wanted: os.stat_result) -> None:
+    """Gives the file another's owner, group and mode, as far as this process may."""
+    found, mode = file.stat(), wanted.st_mode
+    if found.st_uid != wanted.st_uid:
+        with contextlib.suppress(OSError):
+            os.chown(file, wanted.st_uid, -1)
+    if found.st_gid != wanted.st_gid:
+        try:
+            os.chown(file, -1, wanted.st_gid)
+        except OSError:  # The new group must get no right that everyone else lacks.
+            mode &= ~stat.S_IRWXG | (mode << 3)
+    if file.stat().st_mode != mode:  # Some file systems refuse any chmod.
+        file.chmod(mode)
+
+
 def replace_file(path: str | os.PathLike[str], write: Callable[[Path], object]) -> None:
-    """``write`` fills a temporary file. Links are followed, and the file keeps its mode."""
-    target = Path(path).resolve()
+    """``write`` fills a temporary file. Links are followed, and the owner, group and mode stay."""
+    old, target = replaceable(path), Path(path).resolve()
     temporary = temporary_path(target)
     try:
-        is_new = not target.is_file()
-        temporary.touch(0o666 if is_new else 0o600, exist_ok=False)  # the old file may be private
+        temporary.touch(0o600 if old else 0o666, exist_ok=False)  # The old file may be private.
         try:
-            mode = (temporary if is_new else target).stat().st_mode
+            wanted = old or temporary.stat()
             write(temporary)
             with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
-            if temporary.stat().st_mode != mode:  # some file systems refuse any chmod
-                temporary.chmod(mode)
+            _copy_access(temporary, wanted)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

@@ -33,7 +33,11 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
         return ["array" if value is array else "scalar", [array.dtype.str, array.shape, items]]
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and value.is_sparse:
+        # Repeated indices stay apart, since adding them up now would round later sums otherwise.
+        parts = [value._indices(), value._values(), list(value.shape), value.is_coalesced()]
+        return ["sparse", _encode(parts, tensors)]
+    if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_quantized:
         name = str(len(tensors))  # a copy, since safetensors refuses shared memory
         tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return ["tensor", name]
@@ -43,7 +47,7 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, (list, tuple)):
         tag = "list" if isinstance(value, list) else "tuple"
         return [tag, [_encode(item, tensors) for item in value]]
-    raise TypeError(f"only tensors, arrays, numbers and text can be saved, got {value!r}")
+    raise TypeError(f"only plain tensors, arrays, numbers and text can be saved, got {value!r}")
 
 
 def _decode(node: Any, tensors: dict[str, Tensor]) -> Any:
@@ -52,6 +56,9 @@ def _decode(node: Any, tensors: dict[str, Tensor]) -> Any:
     tag, content = node
     if tag == "tensor":
         return tensors[content]
+    if tag == "sparse":
+        *parts, is_coalesced = _decode(content, tensors)
+        return torch.sparse_coo_tensor(*parts, is_coalesced=is_coalesced, check_invariants=True)
     if tag in ("array", "scalar"):
         dtype, shape, items = np.dtype(content[0]), content[1], _decode(content[2], tensors)
         items = items.numpy() if isinstance(items, Tensor) else items
