@@ -21,7 +21,7 @@ x = torch.ones(2, 4)
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     assert CALL(x, x, x).eq(0.25).all()
-    assert fastcal.smmd_loss(x, torch.tensor([0, 1])).isfinite()
+    assert fastcal.smmd_loss(x / 4, torch.tensor([0, 1])).isfinite()
 print([str(w.message) for w in caught if w.category is fastcal.FallbackWarning])
 print(fastcal.build_info()["native"])
 try:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fastcal._core import check_same_device, computable
-from fastcal.ops import classes_last, is_readable
+from fastcal.ops import check_probabilities, classes_last, is_readable
+from fastcal.reference import not_probabilities
 
 
 def checked_probs(
@@ -14,17 +15,10 @@ def checked_probs(
 ) -> Tensor:
     """Rows that add up to 1. Others raise where values can be read, and are NaN elsewhere."""
     probs = classes_last(name, probs, None, class_dim)
-    totals = probs.sum(-1, keepdim=True)
-    rounding = min(0.01 + 5e-4 * probs.shape[-1], 0.5)  # half precision, or three decimals
-    bad = (probs < 0).any(-1, keepdim=True) | ((totals - 1).abs() > rounding)
-    if is_readable(bad) and bad.any():
-        row = int(bad.flatten().nonzero()[0])
-        values = probs.detach().reshape(-1, probs.shape[-1])[row]
-        raise ValueError(
-            f"{name} must hold probabilities, but row {row} has the least value {values.min():.4g} "
-            f"and the sum {values.sum():.4g}; {advice}"
-        )
-    return probs / totals.masked_fill(bad, math.nan)
+    if is_readable(probs):
+        check_probabilities(name, probs, advice)
+    totals = probs.sum(-1).masked_fill(not_probabilities(probs), math.nan)
+    return probs.clamp(min=0) / totals.unsqueeze(-1)
 
 
 def checked_pair(true_probs: Tensor, probs: Tensor, class_dim: int | None) -> list[Tensor]:

@@ -1,9 +1,10 @@
-"""Lines scores up with their labels: classes on the last axis, and labels as int64 indices."""
+"""Checks the rows that a loss takes: their class axis, their labels and their probabilities."""
 
 import torch
 from torch import Tensor
 
 from fastcal._core import (
+    IGNORE_INDEX,
     check_class_axis,
     check_floats,
     check_integer,
@@ -13,6 +14,7 @@ from fastcal._core import (
     computable,
 )
 from fastcal.ops._fused import is_readable
+from fastcal.reference import LEAST_PROBABILITY, not_probabilities, sum_tolerance
 
 _NO_CLASS = 2**62  # stands for a float label that is not whole
 
@@ -25,6 +27,34 @@ def classes_last(name: str, scores: Tensor, labels: Tensor | None, class_dim: in
         scores = scores.movedim(axis, -1)
     check_class_axis(name, scores)
     return computable(scores)[0]
+
+
+def check_probabilities(
+    name: str,
+    probs: Tensor,
+    advice: str,
+    labels: Tensor | None = None,
+    ignore_index: int = IGNORE_INDEX,
+) -> None:
+    """Raises for a finite row [..., C] that is no distribution. The values must be readable."""
+    if not probs.numel():
+        return
+    probs, classes = probs.detach(), probs.shape[-1]
+    totals = probs.sum(-1)
+    lowest, highest = torch.aminmax(totals)
+    is_near_one = max(1 - lowest.item(), highest.item() - 1) <= sum_tolerance(classes)
+    if is_near_one and probs.min().item() >= LEAST_PROBABILITY:  # Three reductions usually do.
+        return
+    bad = not_probabilities(probs) & totals.isfinite()
+    if labels is not None:
+        bad &= labels != ignore_index
+    if bad.any():
+        row = int(bad.flatten().nonzero()[0])
+        values = probs.reshape(-1, classes)[row]
+        raise ValueError(
+            f"{name} must hold probabilities, but row {row} has the least value {values.min():.4g} "
+            f"and the sum {values.sum():.4g}; {advice}"
+        )
 
 
 def class_indices(

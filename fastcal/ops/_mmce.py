@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastcal._core import IGNORE_INDEX, check_flag, check_number
 from fastcal.ops._pair_options import MAX_WORK
-from fastcal.ops._smmd import loss_rows, smmd_loss
+from fastcal.ops._smmd import loss_rows, pair_mean
 from fastcal.reference import MMCE_FLOOR, top_label_pairs
 
 
@@ -22,19 +22,22 @@ def mmce_loss(
     ignore_index: int = IGNORE_INDEX,
     max_work: float | None = MAX_WORK,
 ) -> Tensor:
-    """The MMCE penalty, sqrt(M^2 + 1e-10), to be added to the NLL.
+    """Return the MMCE penalty, sqrt(M^2 + 1e-10), to be added to the NLL.
 
     With f the largest probability and o whether it was right, M^2 is the sum over all i and j of
     w_i w_j exp(-|f_i - f_j| / bandwidth), and w = (o - f) / n.
 
     From Kumar, Sarawagi and Jain, "Trainable Calibration Measures for Neural Networks from Kernel
-    Mean Embeddings". Other arguments are those of :func:`smmd_loss`.
+    Mean Embeddings". Other arguments and errors are those of :func:`smmd_loss`.
 
     Args:
         weighted: Takes n as the number of right rows for a right row and of wrong rows for a wrong
             one, and M^2 as 0 if either is missing. This form is not 0 for a calibrated model. The
             authors' code divides by those counts twice, so its multipliers do not carry over.
         squared: Returns M^2 itself.
+
+    Returns:
+        A scalar of at least 0.
 
     Example:
         >>> fastcal.mmce_loss(torch.tensor([[0.7, 0.3]]), torch.tensor([0]), weighted=False)
@@ -45,17 +48,12 @@ def mmce_loss(
     bandwidth = check_number("bandwidth", bandwidth, 0, strict=True)
     rows, labels = loss_rows(probs, labels, class_dim, ignore_index)
     confidence, right, counted, valid = top_label_pairs(rows, labels, ignore_index)
-    gaps = right.to(confidence) - confidence
+    gaps, sides = right.to(confidence) - confidence, torch.stack([1 - confidence, confidence], 1)
 
     def pair_sum(included: Tensor) -> Tensor:
         outcomes = torch.where(included, right.long(), IGNORE_INDEX)
-        mean = smmd_loss(
-            confidence,
-            outcomes,
-            level="marginal",
-            kernel="laplacian",
-            bandwidth=bandwidth,
-            max_work=max_work,
+        mean = pair_mean(
+            sides, outcomes, "marginal", "laplacian", bandwidth, IGNORE_INDEX, max_work
         )
         count = included.sum()
         return mean * (count * (count - 1) // 2) + (gaps * included).square().sum()

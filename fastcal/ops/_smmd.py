@@ -4,6 +4,7 @@ The op's inputs are probabilities [N, C], labels [N] and, unless it is the media
 bandwidth. The forward pass also finds the gradient, which is its state.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from fastcal._core import (
     check_floats,
 )
 from fastcal.ops._fused import FusedOp, Signature, address, is_readable, kernels_for
-from fastcal.ops._labels import class_indices, classes_last
+from fastcal.ops._labels import check_probabilities, class_indices, classes_last
 from fastcal.ops._pair_options import (
     KERNELS,
     LEVELS,
@@ -124,7 +125,6 @@ smmd_op = FusedOp(
 
 
 def _bandwidth_inputs(bandwidth: str | float | Tensor, probs: Tensor) -> list[Tensor]:
-    check_bandwidth(bandwidth)
     if isinstance(bandwidth, str):
         return []
     dtype = torch.float32 if probs.is_mps else torch.float64
@@ -138,7 +138,7 @@ def _bandwidth_inputs(bandwidth: str | float | Tensor, probs: Tensor) -> list[Te
 def loss_rows(
     probs: Tensor, labels: Tensor, class_dim: int | None, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
-    """Checked probabilities [N, C] and class indices [N]."""
+    """Probabilities [N, C] and class indices [N], with their values checked if readable."""
     check_floats("probs", probs)
     if probs.ndim == 1:
         positive = probs.float() if probs.is_mps else probs.double()  # so that 1 - s is not rounded
@@ -146,7 +146,25 @@ def loss_rows(
     else:
         rows = classes_last("probs", probs, labels, class_dim)
     labels = class_indices(labels, "probs", rows, rows.shape[-1], ignore_index)
+    if is_readable(rows) and is_readable(labels):
+        advice = "apply exp to log-probabilities, and softmax or sigmoid to logits"
+        check_probabilities("probs", rows, advice, labels, ignore_index)
     return (rows.flatten(0, -2), labels.flatten()) if rows.ndim > 2 else (rows, labels)
+
+
+def pair_mean(
+    rows: Tensor,
+    labels: Tensor,
+    level: str,
+    kernel: str,
+    bandwidth: str | float | Tensor,
+    ignore_index: int,
+    max_work: float | None,
+) -> Tensor:
+    """The op, on what :func:`loss_rows` gives."""
+    inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows)]
+    with_gradient = rows.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
+    return smmd_op(inputs, with_gradient, level, kernel, ignore_index, work_limit(max_work))
 
 
 def smmd_loss(
@@ -160,7 +178,7 @@ def smmd_loss(
     ignore_index: int = IGNORE_INDEX,
     max_work: float | None = MAX_WORK,
 ) -> Tensor:
-    """The unbiased squared kernel calibration error, for training.
+    """Return the unbiased squared kernel calibration error, for training.
 
     It is the mean over pairs i != j of k(p_i, p_j) <e_yi - p_i, e_yj - p_j>, in O(NC) memory. Its
     expectation is 0 for a calibrated model, so it can be negative. With fewer than two rows it is a
@@ -170,8 +188,8 @@ def smmd_loss(
     unifying framework".
 
     Args:
-        probs: [..., C], with leading axes pooled; or [N], meaning P(class 1). Rows are used as
-            given, except that two columns are first scaled to add up to 1.
+        probs: [..., C], with leading axes pooled; or [N], meaning P(class 1). Rows may miss 1 by
+            rounding. They are used as given, except that two columns are scaled to add up to 1.
         labels: [...], from 0 to C - 1.
         level: ``"canonical"`` compares whole rows, in O(N^2 C) time. ``"top_label"`` takes each
             row's largest probability, and ``"marginal"`` each class in turn. On the CPU these two,
@@ -184,6 +202,13 @@ def smmd_loss(
         ignore_index: Rows with this label are left out.
         max_work: More pairs times columns than this are refused. None lifts the limit.
 
+    Returns:
+        A scalar, in float64 if ``probs`` is and otherwise in float32.
+
+    Raises:
+        ValueError: A row is not probabilities, such as the log-probabilities that a head returns.
+            On a GPU, when compiled and under ``torch.func``, the loss is NaN instead.
+
     Example:
         >>> probs = torch.tensor([[0.9, 0.1], [0.9, 0.1]])
         >>> fastcal.smmd_loss(probs, torch.tensor([1, 1]))
@@ -191,8 +216,10 @@ def smmd_loss(
     """
     check_choice("level", level, LEVELS)
     check_choice("kernel", kernel, LOSS_KERNELS)
+    check_bandwidth(bandwidth)
     rows, labels = loss_rows(probs, labels, class_dim, ignore_index)
-    inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows)]
-    with_gradient = rows.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
-    loss = smmd_op(inputs, with_gradient, level, kernel, ignore_index, work_limit(max_work))
+    loss = pair_mean(rows, labels, level, kernel, bandwidth, ignore_index, max_work)
+    if not (is_readable(rows) and is_readable(labels)):
+        has_bad_row = (reference.not_probabilities(rows) & (labels != ignore_index)).any()
+        loss = loss * torch.where(has_bad_row, math.nan, 1)
     return loss.to(torch.promote_types(probs.dtype, torch.float32))

@@ -13,6 +13,7 @@ from torch import Tensor
 from fastcal._core import class_axis
 
 MMCE_FLOOR = 1e-10  # keeps the root's gradient finite
+LEAST_PROBABILITY = -1e-3  # One less the other classes can round to below 0.
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -50,6 +51,18 @@ def median_bandwidth(points: Tensor) -> Tensor:
     return _median_distance(points, torch.ones_like(points[:, 0], dtype=torch.bool))
 
 
+def sum_tolerance(classes: int) -> float:
+    """How far from 1 a row may add up, in half precision or rounded to three decimals."""
+    return min(0.01 + 5e-4 * classes, 0.5)
+
+
+def not_probabilities(probs: Tensor) -> Tensor:
+    """Which rows [..., C] go below 0 or miss a sum of 1 by more than rounding. NaN does neither."""
+    probs = probs.detach()
+    misses = (probs.sum(-1) - 1).abs() > sum_tolerance(probs.shape[-1])
+    return misses | (probs.amin(-1) < LEAST_PROBABILITY)
+
+
 def _counted_rows(
     probs: Tensor, labels: Tensor, ignore_index: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -58,6 +71,7 @@ def _counted_rows(
     counted = labels != ignore_index
     rows = torch.where(counted[:, None], probs.reshape(-1, classes), 1)
     valid = rows.isfinite().all() & (~counted | ((labels >= 0) & (labels < classes))).all()
+    valid = valid & ~(not_probabilities(rows) & counted).any()
     if classes == 2:
         rows = _widened(rows)
         positive = rows[:, 1] / rows.sum(1)

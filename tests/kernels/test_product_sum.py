@@ -30,6 +30,7 @@ def test_strips_and_blocks_of_any_fill(cpu_kernels, shape):
 def test_tiny_residuals_of_confident_right_rows_keep_their_digits(cpu_kernels, margin):
     probs, predicted = confident(100, 12, margin, among=3)
     probs[:, 11] += 3 * (1 - probs.amax(1))  # a shared error, so that the terms do not cancel
+    probs /= probs.sum(1, keepdim=True)
     assert_close_without_floor(probs, predicted)
 
 

@@ -74,7 +74,7 @@ def test_ctrl_c_stops_a_sum_of_hours(bandwidth):
 
 EXIT_DURING_A_SUM = """
 import atexit, threading, time, torch, fastcal
-data = torch.rand(500_000, 3), torch.zeros(500_000)
+data = torch.rand(500_000, 3).softmax(1), torch.zeros(500_000)
 threading.Thread(target=fastcal.smmd_loss, args=data, daemon=True).start()
 time.sleep(1)
 atexit.register(sum, range(20_000_000))  # holds the GIL, so the thread is left waiting for it

@@ -1,0 +1,62 @@
+"""The kernel losses take probabilities, and never make a number of anything else."""
+
+import pytest
+import torch
+from support import forecasts
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import fastcal
+from fastcal import reference
+
+SPOILERS = {
+    "log_probabilities": torch.log,
+    "unnormalised": lambda row: 1.1 * row,
+    "negative": lambda row: (
+        row + torch.nn.functional.pad(torch.tensor([2.0, -2]), (0, len(row) - 2))
+    ),
+}
+
+
+@pytest.fixture(params=["smmd_loss", "mmce_loss"])
+def name(request):
+    return request.param
+
+
+@pytest.mark.filterwarnings("ignore::fastcal.FallbackWarning")
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
+def test_a_bad_row_raises_or_gives_nan_unless_it_is_ignored(name, spoil, classes):
+    loss, (probs, labels) = getattr(fastcal, name), forecasts(20, classes)
+    unable_to_stop = [
+        lambda *batch: torch.vmap(loss)(*(x[None] for x in batch))[0],
+        make_fx(lambda x, y: loss(x, y))(probs, labels),
+        getattr(reference, name),
+    ]
+    probs[7] = spoil(probs[7])
+    with pytest.raises(ValueError, match="must hold probabilities, but row 7"):
+        loss(probs, labels)
+    assert all(form(probs, labels).isnan() for form in unable_to_stop)
+    labels[7] = -100
+    expected = loss(probs[labels >= 0], labels[labels >= 0])
+    for form in (loss, *unable_to_stop):
+        torch.testing.assert_close(form(probs, labels), expected)
+
+
+@pytest.mark.parametrize("score", [-0.2, 1.2])
+def test_a_vector_holds_probabilities_too(name, score):
+    with pytest.raises(ValueError, match="row 1"):
+        getattr(fastcal, name)(torch.tensor([0.5, score]), torch.ones(2))
+
+
+@pytest.mark.parametrize("classes", [2, 10, 1000])
+def test_rounding_is_no_fault(name, classes):
+    loss, (probs, labels) = getattr(fastcal, name), forecasts(100, classes, spread=8)
+    remainder = torch.cat([probs[:, :-1], 1 - probs[:, :-1].sum(1, keepdim=True)], 1)
+    for rounded in (probs.half(), probs.bfloat16(), probs.round(decimals=3), remainder):
+        value = loss(rounded, labels, bandwidth=0.4)
+        assert value.item() == pytest.approx(loss(probs, labels, bandwidth=0.4).item(), abs=0.01)
+
+
+def test_no_value_is_read_from_a_device(name):
+    probs, labels = (x.to("meta") for x in forecasts(20, 3))
+    assert getattr(fastcal, name)(probs, labels).is_meta
