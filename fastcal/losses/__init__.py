@@ -5,6 +5,7 @@ from fastcal.losses._calm import FocalLoss, GeneralizedCELoss, InverseFocalLoss,
 from fastcal.losses._custom import LocalLoss
 from fastcal.losses._cwls import CWLSLoss
 from fastcal.losses._evidential import EvidentialLoss
+from fastcal.losses._initialising import SelfInitialising
 from fastcal.losses._local import Local
 from fastcal.losses._log_space import clamp_value
 from fastcal.losses._loss import Loss

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.module_tracker import ModuleTracker
 
 from fastcal._core import IGNORE_INDEX, check_flag, check_number
+from fastcal.losses._initialising import SelfInitialising
 from fastcal.losses._log_space import is_label, pick
 from fastcal.losses._loss import Loss
 
 _ABSENT = -1.0  # in place of the loss of a class with no rows
 
 
-class CWLSLoss(Loss):
+class CWLSLoss(Loss, SelfInitialising):
     """The sum over classes of (1 + w_c) L_c, where L_c is the class's mean cross-entropy.
 
     w_c = beta (sigmoid(u_c / alpha) - 1/2) carries no gradient, and u is L standardised over the
@@ -38,6 +40,7 @@ class CWLSLoss(Loss):
     beta_: Tensor
     fitted: Tensor
     last_losses: Tensor
+    _has_grown = False  # Whether last_losses is longer than in a loss that was just built.
 
     def __init__(
         self,
@@ -60,6 +63,10 @@ class CWLSLoss(Loss):
         self.register_buffer("last_losses", torch.empty(0))
         self._known_fitted = False  # spares later steps a read from the device
 
+    def _initial_values(self) -> list[tuple[Tensor, Tensor | float]]:
+        scaling = [(self.alpha_, self.alpha), (self.beta_, self.beta)]
+        return [*scaling, (self.fitted, False), (self.last_losses, _ABSENT)]
+
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         losses = -pick(logits.log_softmax(-1), labels)
         # A masked sum, since index_add on a GPU adds in no fixed order.
@@ -67,12 +74,17 @@ class CWLSLoss(Loss):
         sizes = members.sum(0)
         present, sizes = sizes > 0, sizes.clamp(min=1)
         class_losses = torch.where(members, losses.detach().reshape(-1, 1), 0).sum(0) / sizes
-        if self.training and self.fit and not self._known_fitted:
-            observe = self._observe
-            if torch.compiler.is_compiling():
-                observe = torch.compiler.disable(observe)
-            observe(class_losses.masked_fill(~present, _ABSENT))
+        observed = class_losses.masked_fill(~present, _ABSENT)
+        is_compiling = torch.compiler.is_compiling()
+        # Activation checkpointing runs a batch again during the backward pass. It is no new batch.
+        is_replay = not is_compiling and ModuleTracker().is_bw
+        if self.training and self.fit and not (self._known_fitted or is_replay):
+            (torch.compiler.disable(self._observe) if is_compiling else self._observe)(observed)
         alpha, beta = self.alpha_.to(losses), self.beta_.to(losses)
+        if is_replay and observed.shape == self.last_losses.shape:
+            # The first batch had the starting values, even if the second has been fitted since.
+            is_first = (observed.to(self.last_losses) == self.last_losses).all()
+            alpha, beta = alpha.where(~is_first, self.alpha), beta.where(~is_first, self.beta)
         weights = 1 + beta * ((_standardise(class_losses, present) / alpha).sigmoid() - 0.5)
         return losses * pick((weights * counted.sum() / sizes).expand_as(logits), labels)
 
@@ -80,6 +92,7 @@ class CWLSLoss(Loss):
         self._known_fitted = bool(self.fitted)
         if self._known_fitted or not losses.isfinite().all() or (losses == _ABSENT).all():
             return
+        self._has_grown |= not len(self.last_losses)
         self._reserve(len(losses))
         before, after = self.last_losses.cpu().double(), losses.cpu().double()
         if ((before != _ABSENT) & (after != _ABSENT)).sum() < 2:
@@ -95,6 +108,11 @@ class CWLSLoss(Loss):
         """Sizes the state. ``Classifier`` does so at once, so that its shapes never change."""
         if len(self.last_losses) != classes:
             self.last_losses = self.last_losses.new_full((classes,), _ABSENT)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *args)
+        if self._has_grown and self._known_fitted:  # from_pretrained expects a new loss's shapes.
+            destination[f"{prefix}last_losses"] = self.last_losses.new_empty(0)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         self._reserve(len(state_dict.get(f"{prefix}last_losses", self.last_losses)))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fastcal._core import IGNORE_INDEX, check_choice, check_number
 from fastcal.losses._dirichlet import entropy, expected_log_loss
+from fastcal.losses._initialising import SelfInitialising
 from fastcal.losses._log_space import is_label, pick, widest
 from fastcal.losses._loss import Loss
 from fastcal.losses._probabilities import safe_log
@@ -37,7 +38,7 @@ _EVIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class EvidentialLoss(Loss):
+class EvidentialLoss(Loss, SelfInitialising):
     """A data term under Dirichlet(a), plus a penalty on evidence for the wrong classes.
 
     It reads raw outputs z, not log-probabilities: a = 1 + evidence(z), and S is the sum of a. The
@@ -89,6 +90,9 @@ class EvidentialLoss(Loss):
         """C / S for each row: 1 without evidence, and toward 0 with much of it."""
         concentrations = self._concentrations(self._moved("logits", logits))
         return (concentrations != 0).sum(-1) / concentrations.sum(-1)
+
+    def _initial_values(self) -> list[tuple[Tensor, Tensor | float]]:
+        return [(self.epochs_done, 0.0)]
 
     def _log_probs(self, logits: Tensor) -> Tensor:
         return safe_log(self._concentrations(logits)).log_softmax(-1)

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from fastcal._core import computable
+from fastcal.losses import SelfInitialising
 
 
-class RadialFlow(nn.Module):
+class RadialFlow(SelfInitialising):
     """Maps points [..., features] to their log-density [...].
 
     Each layer sends x to x + B (x - centre) / (A + |x - centre|), and the last one's output is
@@ -18,10 +19,10 @@ class RadialFlow(nn.Module):
 
     def __init__(self, features: int, layers: int) -> None:
         super().__init__()
-        bound = features**-0.5
-        self.centres = nn.Parameter(torch.empty(layers, features).uniform_(-bound, bound))
-        self.raw_widths = nn.Parameter(torch.empty(layers).uniform_(-bound, bound))
-        self.raw_strengths = nn.Parameter(torch.empty(layers).uniform_(-bound, bound))
+        self.centres = nn.Parameter(torch.empty(layers, features))
+        self.raw_widths = nn.Parameter(torch.empty(layers))
+        self.raw_strengths = nn.Parameter(torch.empty(layers))
+        self.reset_parameters()
 
     def forward(self, points: Tensor) -> Tensor:
         images, log_determinant = self.transform(points)
@@ -46,3 +47,7 @@ class RadialFlow(nn.Module):
 
     def extra_repr(self) -> str:
         return f"features={self.centres.shape[1]}, layers={len(self.centres)}"
+
+    def _initial_values(self) -> list[tuple[Tensor, Tensor | float]]:
+        bound = self.centres.shape[-1] ** -0.5
+        return [(p, torch.empty_like(p).uniform_(-bound, bound)) for p in self.parameters()]

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from scipy import special, stats
 from torch.distributions import Dirichlet, kl_divergence
+from torch.utils.checkpoint import checkpoint
 
 from fastcal import losses
 from fastcal.losses._dirichlet import entropy
@@ -95,6 +96,23 @@ def test_cwls_waits_for_batches_that_it_can_compare(batch):
     restored.load_state_dict(loss.state_dict())
     assert restored(2 * logits, labels) == loss(2 * logits, labels)
     assert restored.fitted
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("batches_per_backward", [1, 2])
+def test_cwls_is_the_same_under_activation_checkpointing(batch, reentrant, batches_per_backward):
+    steps = batch[0] + torch.randn(4, *batch[0].shape)
+
+    def gradients_and_state(call):
+        loss, logits = losses.CWLSLoss(), steps.clone().requires_grad_()
+        for group in logits.split(batches_per_backward):
+            sum(call(loss, x) for x in group).backward()
+        return logits.grad, loss.state_dict()
+
+    torch.testing.assert_close(
+        gradients_and_state(lambda loss, x: checkpoint(loss, x, batch[1], use_reentrant=reentrant)),
+        gradients_and_state(lambda loss, x: loss(x, batch[1])),
+    )
 
 
 @pytest.mark.parametrize(
