@@ -158,6 +158,41 @@ def test_more_epochs_extend_a_run(schedule, validated, tmp_path, device):
         assert_same_weights(trainer.model.state_dict(), expected.model.state_dict())
 
 
+def channels_last_run():
+    backbone = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten())
+    model = Classifier(backbone, DistributionHead(4, 3)).to(memory_format=torch.channels_last)
+    return Trainer(model), torch.randn(16, 3, 3, 3)
+
+
+def sparse_run():
+    model = Classifier(nn.EmbeddingBag(9, 4, sparse=True), DistributionHead(4, 3))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    return Trainer(model, optimizer=optimizer), torch.randint(9, (16, 5))
+
+
+@pytest.mark.parametrize("make", [channels_last_run, sparse_run])
+def test_moments_resume_in_any_layout(make, tmp_path):
+    def weights(epochs, path):
+        torch.manual_seed(0)
+        trainer, inputs = make()
+        trainer.max_epochs = epochs
+        return trainer.fit([(inputs, torch.arange(16) % 3)] * 2, checkpoint=path).model.state_dict()
+
+    weights(2, tmp_path / "run")
+    assert_same_weights(weights(4, tmp_path / "run"), weights(4, None))
+
+
+def test_a_model_may_change_its_layout_between_fits():
+    def weights(memory_format):
+        torch.manual_seed(0)
+        trainer, inputs = channels_last_run()
+        batches, trainer.max_epochs = [(inputs, torch.arange(16) % 3)], 5
+        trainer.fit(batches).model.to(memory_format=memory_format)
+        return trainer.fit(batches).model.state_dict()
+
+    torch.testing.assert_close(weights(torch.contiguous_format), weights(torch.channels_last))
+
+
 def test_same_trainer_goes_on_after_ctrl_c(tmp_path):
     data, model = loader(blobs(64), shuffle=True), network("icald")
     # Frozen but in training mode, which the interrupted fit does not leave it in.
@@ -242,6 +277,8 @@ def test_what_cannot_be_saved_is_found_before_training(path):
         trainer.fit([blobs(8)], checkpoint=True)
     with pytest.raises(FileExistsError):
         trainer.fit([blobs(8)], checkpoint=path / "under_a_file")
+    with pytest.raises(OSError, match="Not a regular file"):
+        trainer.fit([blobs(8)], checkpoint=path.parent)
     trainer.optimizer.param_groups[0]["note"] = object()
     with pytest.raises(TypeError, match="checkpoint cannot hold"):
         trainer.fit([blobs(8)], checkpoint=path.with_name("new"))

@@ -18,6 +18,8 @@ import torch.distributed as dist
 from processes import LOOPBACK, launch
 from test_trainer import assert_same_weights, blobs, network, quick
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
@@ -26,6 +28,7 @@ from fastcal._core import _storage
 from fastcal.nn import AnchoredHead, Classifier, DistributionHead
 from fastcal.objectives import ICALD, MMD, NLL
 from fastcal.training import _checkpoint
+from fastcal.training._ranks import Ranks
 
 OBJECTIVES = {
     "nll": NLL(),
@@ -188,8 +191,28 @@ def failing_fit(fault, folder):
     return "no error", None
 
 
+def sharded_fit():
+    model = network()
+    trainer, steps = Trainer(model), []
+    fully_shard(model.backbone, mesh=init_device_mesh("cpu", (2,)))
+    model.set_progress = steps.append
+    for start in (lambda: Trainer(model), lambda: trainer.fit([blobs(8)])):
+        with pytest.raises(TypeError, match="sharded by FSDP"):
+            start()
+    return steps
+
+
+def device_set_for_a_gpu():
+    with mock.patch("torch.cuda.set_device") as set_device:
+        Ranks(dist.group.WORLD, torch.device("cuda", dist.get_rank()))
+        Ranks(None, torch.device("cuda", 7))
+    return [call.args[0].index for call in set_device.call_args_list]
+
+
 def checks(folder):
     return {
+        "sharded": sharded_fit(),
+        "device": device_set_for_a_gpu(),
         **{case: fit_on_shards(*case) for case in GRADIENT_CASES},
         **{fault: failing_fit(fault, folder) for fault in FAULTS},
         "own_loop": own_loop(),
@@ -252,6 +275,14 @@ def test_stand_in_batches_leave_running_statistics_alone(ranks):
     assert_same_weights(weights, other_weights)
     assert weights["backbone.1.num_batches_tracked"] == 2  # one real batch in each of two fits
     assert progress == other_progress == [0, 0.25, 0.5, 0.75] * 2
+
+
+def test_a_sharded_model_is_refused_before_any_step(ranks):
+    assert [rank["sharded"] for rank in ranks] == [[], []]
+
+
+def test_each_rank_of_a_group_makes_its_gpu_the_current_one(ranks):
+    assert [rank["device"] for rank in ranks] == [[0], [1]]
 
 
 def test_one_rank_can_predict_and_train_alone(ranks):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
@@ -32,6 +33,8 @@ class BertFeatures(nn.Module):
         >>> backbone(backbone.collate(["a fine film", "dull"])).shape
         torch.Size([2, 64])
     """
+
+    _pretrained: tuple[Tensor, ...] = ()
 
     def __init__(
         self,
@@ -72,7 +75,13 @@ class BertFeatures(nn.Module):
         # The pooler gets no gradient, and DistributedDataParallel would wait for one.
         if getattr(self.encoder, "pooler", None) is not None:
             self.encoder.pooler.requires_grad_(False)
+        self._pretrained = tuple(self.encoder.parameters())  # An adapter's are added later.
         self.train()  # transformers loads in evaluation mode
+
+    @property
+    def max_learning_rate(self) -> float | None:
+        """The rate to which ``Trainer`` lowers its default while pretrained weights train."""
+        return 2e-5 if any(weight.requires_grad for weight in self._pretrained) else None
 
     def train(self, mode: bool = True) -> "BertFeatures":
         super().train(mode)
@@ -86,7 +95,20 @@ class BertFeatures(nn.Module):
                 f"tokens must be a tokenizer's output, with 'input_ids', got a "
                 f"{type(tokens).__name__}. Give the DataLoader collate_fn=backbone.collate"
             )
-        return self.projection(self.encoder(**tokens)[0][:, 0]).relu()
+        return self.projection(self.encoder(**_padded_on_the_right(tokens))[0][:, 0]).relu()
+
+
+def _padded_on_the_right(tokens: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Rolls each row so that its class token comes first, at the position it was trained at."""
+    mask = tokens.get("attention_mask")
+    if mask is None or mask.ndim != 2:
+        return tokens
+    length = mask.shape[1]
+    order = (torch.arange(length, device=mask.device) + mask.int().argmax(1, True)) % length
+    return {
+        name: value.gather(1, order) if getattr(value, "shape", None) == mask.shape else value
+        for name, value in tokens.items()
+    }
 
 
 def _not_an_encoder(name: object, fault: str) -> ValueError:

@@ -8,9 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from fastcal._core import load_content, remove_temporary_files, save_content, temporary_path
+from fastcal._core import (
+    load_content,
+    remove_temporary_files,
+    replaceable,
+    save_content,
+    temporary_path,
+)
 from fastcal.nn import Classifier
 from fastcal.training._identity import differences, model_facts, update_facts, with_default_options
 from fastcal.training._ranks import Ranks
@@ -50,7 +55,7 @@ class Checkpoint:
         content = None
         with self._ranks.failing_together():
             if self._ranks.rank == 0:
-                if self._path.exists():
+                if replaceable(self._path):
                     _, content = load_content(self._path, _KIND)
                     self._check(content)
                 self._try_writing()
@@ -113,12 +118,8 @@ class Checkpoint:
         target.parent.mkdir(parents=True, exist_ok=True)
         remove_temporary_files(target)
         trial = temporary_path(target)
-        others = [v for v in self._model.state_dict().values() if not isinstance(v, Tensor)]
-        state = self._updates.state_dict()
         try:
-            save_content(
-                trial, _KIND, [others, state["optimizer"]["param_groups"], state.get("scheduler")]
-            )
+            save_content(trial, _KIND, [self._model.state_dict(), self._updates.state_dict()])
         except TypeError as error:
             raise TypeError(
                 f"checkpoint cannot hold the model's, optimizer's or scheduler's state: {error}"

@@ -11,8 +11,19 @@ from fastcal.nn import Classifier
 from fastcal.training._ranks import Ranks
 
 
+def _is_sharded(model: nn.Module) -> bool:
+    """Both versions of FSDP mark their modules, and a DTensor has placements."""
+    is_marked = any(getattr(m, "_is_fsdp_managed_module", False) for m in model.modules())
+    return is_marked or any(hasattr(parameter, "placements") for parameter in model.parameters())
+
+
 def unwrap(model: Any) -> tuple[Classifier, DistributedDataParallel | None]:
     """Looks through ``torch.compile`` and DistributedDataParallel, in either order."""
+    if isinstance(model, nn.Module) and _is_sharded(model):
+        raise TypeError(
+            "model must hold whole weights on every rank, got one that is sharded by FSDP or "
+            "tensor parallelism. Pass it unsharded, or train it in a loop of your own."
+        )
     parallel = None
     inner = getattr(model, "_orig_mod", model)
     if isinstance(inner, DistributedDataParallel):

@@ -41,6 +41,9 @@ class Ranks:
         self.group, self.rank, self.size, self._device = group, 0, 1, device
         if group is not None:
             self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+            # NCCL sends objects through the current device, for as long as the group lives.
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
             if "cpu:" in dist.get_backend_config(group):  # NCCL alone sends only from the GPU
                 self._device = torch.device("cpu")
 

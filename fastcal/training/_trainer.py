@@ -20,16 +20,23 @@ from fastcal.training._modules import frozen_in_eval_mode, synchronised, unwrap
 from fastcal.training._ranks import Ranks, local_device, world
 from fastcal.training._record import Record
 from fastcal.training._seeding import default_generators, seeded
-from fastcal.training._updates import Updates, adam, autocast, check_scheduler, half_type
+from fastcal.training._updates import (
+    Updates,
+    autocast,
+    check_scheduler,
+    default_optimizer,
+    half_type,
+)
 
 
 class Trainer:
     """Trains a :class:`fastcal.nn.Classifier` in place, on its own objective.
 
     Args:
-        model: The classifier. It may be compiled, or wrapped in DistributedDataParallel.
+        model: The classifier. It may be compiled, or wrapped in DistributedDataParallel. A
+            sharded model, as under FSDP, is refused.
         optimizer: By default the scheduler's, or else Adam with learning rate 1e-3 and weight
-            decay 1e-4.
+            decay 1e-4. The rate is 2e-5 if a ``BertFeatures`` trains its encoder.
         scheduler: A learning-rate scheduler. ``ReduceLROnPlateau`` is given the validation NLL.
         scheduler_interval: Whether it steps after each ``"epoch"`` or each ``"batch"``.
         max_epochs: The most passes over the training data.
@@ -90,7 +97,7 @@ class Trainer:
         self.model = model
         if device is not None:
             self._move(local_device(device), optimizer)
-        self.optimizer = adam(model) if optimizer is None else optimizer
+        self.optimizer = default_optimizer(model) if optimizer is None else optimizer
         self.scheduler, self.scheduler_interval = scheduler, scheduler_interval
         self.distributed, self.select_anchor, self.progress = distributed, select_anchor, progress
         self._fits = self._epochs = 0
@@ -128,9 +135,9 @@ class Trainer:
             raise ValueError("val_loader must be given for ReduceLROnPlateau, got None")
         model, device, dtype = unwrap(self.model)[0], self.device, self.mixed_precision
         with contextlib.ExitStack() as stack:
-            if device.type == "cuda":  # NCCL sends objects through the current device
-                stack.enter_context(torch.cuda.device(device))
             ranks = self._ranks()
+            if device.type == "cuda":  # A loader pins its memory through the current device.
+                stack.enter_context(torch.cuda.device(device))
             updates = Updates(
                 self.optimizer, self.scheduler, self.scheduler_interval, device, dtype
             )
@@ -146,6 +153,7 @@ class Trainer:
             else:
                 kept = frozen_in_eval_mode(model)
                 record = Record(self._fits, self._epochs, kept, copy.deepcopy(model.state_dict()))
+            updates.match_layouts()
             self.history, self.best_epoch = record.history, record.best_epoch
             stack.callback(self._finish, record)
             epochs = Epochs(model, wrapped, updates, record, ranks, device, dtype)

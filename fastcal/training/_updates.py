@@ -22,6 +22,15 @@ def adam(
     return torch.optim.Adam(parameters, learning_rate, weight_decay=weight_decay, fused=fused)
 
 
+def default_optimizer(model: torch.nn.Module) -> Optimizer:
+    """Adam, slowed down if the usual rate would undo what a submodule was pretrained on."""
+    optimizer = adam(model)
+    (group,) = optimizer.param_groups
+    for module in model.modules():
+        group["lr"] = min(group["lr"], getattr(module, "max_learning_rate", None) or group["lr"])
+    return optimizer
+
+
 def half_type(precision: str | torch.dtype | None, optimizer: object) -> torch.dtype | None:
     if precision is None:
         return None
@@ -74,6 +83,16 @@ class Updates:
     def scale_has_collapsed(self) -> bool:
         """Whether steps are being skipped for a reason that no loss scale can cure."""
         return self.scaler.get_scale() < _LEAST_SCALE
+
+    def match_layouts(self) -> None:
+        """Lays each moment out in memory as its weight is, since fused optimisers assume that."""
+        for parameter, state in self.optimizer.state.items():
+            for name, value in state.items() if isinstance(state, dict) else ():
+                is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+                is_moment = is_dense and value.shape == getattr(parameter, "shape", None)
+                if is_moment and value.stride() != parameter.stride():
+                    like = torch.empty_like(parameter, dtype=value.dtype, device=value.device)
+                    state[name] = like.copy_(value)
 
     def step(self, backpropagate: Callable[[], float]) -> float:
         """Updates the weights, and returns the loss from before."""

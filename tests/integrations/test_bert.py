@@ -1,5 +1,6 @@
 """BertFeatures, on a real BERT and on tiny models of other kinds."""
 
+import copy
 import doctest
 import pickle
 
@@ -65,6 +66,22 @@ def test_a_frozen_encoder_has_no_dropout(folder):
     assert trained == ["projection.weight", "projection.bias"]
     tokens = backbone.collate(TEXTS)
     assert torch.equal(backbone(tokens), backbone(tokens))
+
+
+def test_padding_on_the_left_gives_the_same_features(folder):
+    backbone = BertFeatures(folder).eval()
+    tokens = backbone.tokenizer(TEXTS, padding=True, padding_side="left", return_tensors="pt")
+    unpadded = [backbone(backbone.collate([text]))[0] for text in TEXTS]
+    torch.testing.assert_close(backbone(tokens), torch.stack(unpadded))
+
+
+@pytest.mark.parametrize(("freeze", "rate"), [(False, 2e-5), (True, 1e-3)])
+def test_default_learning_rate_spares_a_pretrained_encoder(folder, freeze, rate):
+    backbone = copy.deepcopy(BertFeatures(folder, 8, freeze=freeze))
+    backbone.encoder.adapter = torch.nn.Linear(1, 1)
+    model = fastcal.nn.Classifier(backbone, fastcal.nn.DistributionHead(8, 2))
+    trainer = fastcal.Trainer(model, max_epochs=1).fit([backbone.collate([(TEXTS[0], 1)])])
+    assert trainer.history[0]["learning_rate"] == rate
 
 
 def test_collate_cuts_long_texts_and_pads_on_the_right(tmp_path):
