@@ -29,11 +29,10 @@ void solve(const Context& context, const SmmdProblem& problem, LevelShape shape)
     int faults = 0;
     for (int64_t i = begin; i < end; ++i) {
       const int64_t label = labels[i] = problem.labels[rows[i]];
-      faults |= !is_class(label, problem.classes);
+      const T* row = probs + rows[i] * problem.classes;
+      faults |= !is_class(label, problem.classes) || !holds_probabilities(row, problem.classes);
       for (int64_t index = 0; index < shape.width(); ++index) {
-        const auto [point, target] =
-            Rows::read(problem, probs + rows[i] * problem.classes, label, index);
-        faults |= !is_finite(point);
+        const auto [point, target] = Rows::read(problem, row, label, index);
         points[shape.place(i, index, count)] = point;
         residuals[shape.place(i, index, count)] = target - point;
       }

@@ -12,7 +12,7 @@ struct SmmdArgs {
   LevelShape shape;
   Point *points, *residuals;
   int64_t readers;  // blocks of read_kernel
-  double* counts;   // [readers]: rows not ignored; NaN after a bad label or coordinate among them
+  double* counts;   // [readers]: rows not ignored; NaN after a bad label or row among them
   PairSumArgs<Point> sum;
 };
 
@@ -27,8 +27,11 @@ __global__ void __launch_bounds__(kBlock) read_kernel(const SmmdArgs<typename Ro
     if (label != problem.ignore_index) {
       const T* probs = static_cast<const T*>(problem.probs) + row * problem.classes;
       read = Rows::read(problem, probs, label, index);
-      rows += index == 0;
-      if (!is_class(label, problem.classes) || !is_finite(read.point)) rows = kNan;
+      if (index == 0) {
+        const bool valid =
+            is_class(label, problem.classes) && holds_probabilities(probs, problem.classes);
+        rows += valid ? 1 : kNan;
+      }
     }
     const int64_t place = args.shape.place(row, index, problem.rows);
     args.points[place] = read.point;

@@ -18,6 +18,19 @@ struct LevelShape {
   }
 };
 
+// Whether a row is a distribution, up to rounding. Twin: not_probabilities in fastcal/reference.
+template <class T>
+FASTCAL_INLINE bool holds_probabilities(const T* row, int64_t classes) {
+  double sum = 0;
+  bool is_negative = false;
+  for (int64_t column = 0; column < classes; ++column) {
+    sum += row[column];
+    is_negative |= row[column] < -1e-3;
+  }
+  const double miss = sum < 1 ? 1 - sum : sum - 1;
+  return !is_negative && miss <= 0.01 + 5e-4 * double(classes) && miss <= 0.5;
+}
+
 template <class Point>
 struct Coordinate {
   Point point, target;

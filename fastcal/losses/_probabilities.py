@@ -15,10 +15,10 @@ def checked_probs(
 ) -> Tensor:
     """Rows that add up to 1. Others raise where values can be read, and are NaN elsewhere."""
     probs = classes_last(name, probs, None, class_dim)
-    if is_readable(probs):
-        check_probabilities(name, probs, advice)
-    totals = probs.sum(-1).masked_fill(not_probabilities(probs), math.nan)
-    return probs.clamp(min=0) / totals.unsqueeze(-1)
+    bad = not_probabilities(probs)
+    if is_readable(bad) and bad.any():
+        check_probabilities(name, probs, advice, True)
+    return probs.clamp(min=0) / probs.sum(-1).masked_fill(bad, math.nan).unsqueeze(-1)
 
 
 def checked_pair(true_probs: Tensor, probs: Tensor, class_dim: int | None) -> list[Tensor]:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from fastcal._core import (
-    IGNORE_INDEX,
     check_class_axis,
     check_floats,
     check_integer,
@@ -14,7 +13,7 @@ from fastcal._core import (
     computable,
 )
 from fastcal.ops._fused import is_readable
-from fastcal.reference import LEAST_PROBABILITY, not_probabilities, sum_tolerance
+from fastcal.reference import not_probabilities
 
 _NO_CLASS = 2**62  # stands for a float label that is not whole
 
@@ -29,28 +28,12 @@ def classes_last(name: str, scores: Tensor, labels: Tensor | None, class_dim: in
     return computable(scores)[0]
 
 
-def check_probabilities(
-    name: str,
-    probs: Tensor,
-    advice: str,
-    labels: Tensor | None = None,
-    ignore_index: int = IGNORE_INDEX,
-) -> None:
-    """Raises for a finite row [..., C] that is no distribution. The values must be readable."""
-    if not probs.numel():
-        return
-    probs, classes = probs.detach(), probs.shape[-1]
-    totals = probs.sum(-1)
-    lowest, highest = torch.aminmax(totals)
-    is_near_one = max(1 - lowest.item(), highest.item() - 1) <= sum_tolerance(classes)
-    if is_near_one and probs.min().item() >= LEAST_PROBABILITY:  # Three reductions usually do.
-        return
-    bad = not_probabilities(probs) & totals.isfinite()
-    if labels is not None:
-        bad &= labels != ignore_index
+def check_probabilities(name: str, probs: Tensor, advice: str, counted: Tensor | bool) -> None:
+    """Raise for a counted, finite row [..., C] that is no distribution. It reads the values."""
+    bad = not_probabilities(probs) & probs.isfinite().all(-1) & counted
     if bad.any():
         row = int(bad.flatten().nonzero()[0])
-        values = probs.reshape(-1, classes)[row]
+        values = probs.detach().reshape(-1, probs.shape[-1])[row]
         raise ValueError(
             f"{name} must hold probabilities, but row {row} has the least value {values.min():.4g} "
             f"and the sum {values.sum():.4g}; {advice}"

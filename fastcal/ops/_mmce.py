@@ -1,13 +1,14 @@
 """The maximum mean calibration error, as a loss built on the SMMD's kernel sum."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastcal._core import IGNORE_INDEX, check_flag, check_number
 from fastcal.ops._pair_options import MAX_WORK
-from fastcal.ops._smmd import loss_rows, pair_mean
+from fastcal.ops._smmd import checked_loss, loss_rows, smmd_loss
 from fastcal.reference import MMCE_FLOOR, top_label_pairs
 
 
@@ -48,13 +49,12 @@ def mmce_loss(
     bandwidth = check_number("bandwidth", bandwidth, 0, strict=True)
     rows, labels = loss_rows(probs, labels, class_dim, ignore_index)
     confidence, right, counted, valid = top_label_pairs(rows, labels, ignore_index)
-    gaps, sides = right.to(confidence) - confidence, torch.stack([1 - confidence, confidence], 1)
+    gaps = right.to(confidence) - confidence
+    options: dict[str, Any] = {"kernel": "laplacian", "bandwidth": bandwidth, "max_work": max_work}
 
     def pair_sum(included: Tensor) -> Tensor:
         outcomes = torch.where(included, right.long(), IGNORE_INDEX)
-        mean = pair_mean(
-            sides, outcomes, "marginal", "laplacian", bandwidth, IGNORE_INDEX, max_work
-        )
+        mean = smmd_loss(confidence, outcomes, level="marginal", **options)
         count = included.sum()
         return mean * (count * (count - 1) // 2) + (gaps * included).square().sum()
 
@@ -70,4 +70,5 @@ def mmce_loss(
         square = total / counted.sum().clamp(min=1).square()
     square = square.clamp(min=0) * torch.where(valid, 1, math.nan)
     loss = square if squared else (square + MMCE_FLOOR).sqrt()
-    return loss.to(torch.promote_types(probs.dtype, torch.float32))
+    loss = loss.to(torch.promote_types(probs.dtype, torch.float32))
+    return checked_loss(loss, rows, labels, ignore_index)

@@ -12,12 +12,7 @@ import torch
 from torch import Tensor
 
 from fastcal import reference
-from fastcal._core import (
-    IGNORE_INDEX,
-    LateProgress,
-    check_choice,
-    check_floats,
-)
+from fastcal._core import IGNORE_INDEX, LateProgress, check_choice, check_floats
 from fastcal.ops._fused import FusedOp, Signature, address, is_readable, kernels_for
 from fastcal.ops._labels import check_probabilities, class_indices, classes_last
 from fastcal.ops._pair_options import (
@@ -125,6 +120,7 @@ smmd_op = FusedOp(
 
 
 def _bandwidth_inputs(bandwidth: str | float | Tensor, probs: Tensor) -> list[Tensor]:
+    check_bandwidth(bandwidth)
     if isinstance(bandwidth, str):
         return []
     dtype = torch.float32 if probs.is_mps else torch.float64
@@ -138,7 +134,7 @@ def _bandwidth_inputs(bandwidth: str | float | Tensor, probs: Tensor) -> list[Te
 def loss_rows(
     probs: Tensor, labels: Tensor, class_dim: int | None, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
-    """Probabilities [N, C] and class indices [N], with their values checked if readable."""
+    """Return probabilities [N, C] and checked class indices [N]."""
     check_floats("probs", probs)
     if probs.ndim == 1:
         positive = probs.float() if probs.is_mps else probs.double()  # so that 1 - s is not rounded
@@ -146,25 +142,15 @@ def loss_rows(
     else:
         rows = classes_last("probs", probs, labels, class_dim)
     labels = class_indices(labels, "probs", rows, rows.shape[-1], ignore_index)
-    if is_readable(rows) and is_readable(labels):
-        advice = "apply exp to log-probabilities, and softmax or sigmoid to logits"
-        check_probabilities("probs", rows, advice, labels, ignore_index)
     return (rows.flatten(0, -2), labels.flatten()) if rows.ndim > 2 else (rows, labels)
 
 
-def pair_mean(
-    rows: Tensor,
-    labels: Tensor,
-    level: str,
-    kernel: str,
-    bandwidth: str | float | Tensor,
-    ignore_index: int,
-    max_work: float | None,
-) -> Tensor:
-    """The op, on what :func:`loss_rows` gives."""
-    inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows)]
-    with_gradient = rows.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
-    return smmd_op(inputs, with_gradient, level, kernel, ignore_index, work_limit(max_work))
+def checked_loss(loss: Tensor, rows: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
+    """Return the loss, or raise for the bad row that made it NaN, where values can be read."""
+    if is_readable(loss) and math.isnan(loss.item()):
+        advice = "apply exp to log-probabilities, and softmax or sigmoid to logits"
+        check_probabilities("probs", rows.double(), advice, labels != ignore_index)
+    return loss
 
 
 def smmd_loss(
@@ -216,10 +202,9 @@ def smmd_loss(
     """
     check_choice("level", level, LEVELS)
     check_choice("kernel", kernel, LOSS_KERNELS)
-    check_bandwidth(bandwidth)
     rows, labels = loss_rows(probs, labels, class_dim, ignore_index)
-    loss = pair_mean(rows, labels, level, kernel, bandwidth, ignore_index, max_work)
-    if not (is_readable(rows) and is_readable(labels)):
-        has_bad_row = (reference.not_probabilities(rows) & (labels != ignore_index)).any()
-        loss = loss * torch.where(has_bad_row, math.nan, 1)
-    return loss.to(torch.promote_types(probs.dtype, torch.float32))
+    inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows)]
+    with_gradient = rows.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
+    loss = smmd_op(inputs, with_gradient, level, kernel, ignore_index, work_limit(max_work))
+    loss = loss.to(torch.promote_types(probs.dtype, torch.float32))
+    return checked_loss(loss, rows, labels, ignore_index)

@@ -21,13 +21,11 @@ from fastcal.reference._cdf import (
 )
 from fastcal.reference._families import FAMILIES
 from fastcal.reference._kernel_sums import (
-    LEAST_PROBABILITY,
     MMCE_FLOOR,
     median_bandwidth,
     mmce_loss,
     not_probabilities,
     smmd_loss,
-    sum_tolerance,
     top_label_pairs,
 )
 from fastcal.reference._quadrants import quadrant_sums

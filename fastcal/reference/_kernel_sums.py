@@ -13,7 +13,6 @@ from torch import Tensor
 from fastcal._core import class_axis
 
 MMCE_FLOOR = 1e-10  # keeps the root's gradient finite
-LEAST_PROBABILITY = -1e-3  # One less the other classes can round to below 0.
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -51,16 +50,14 @@ def median_bandwidth(points: Tensor) -> Tensor:
     return _median_distance(points, torch.ones_like(points[:, 0], dtype=torch.bool))
 
 
-def sum_tolerance(classes: int) -> float:
-    """How far from 1 a row may add up, in half precision or rounded to three decimals."""
-    return min(0.01 + 5e-4 * classes, 0.5)
-
-
 def not_probabilities(probs: Tensor) -> Tensor:
-    """Which rows [..., C] go below 0 or miss a sum of 1 by more than rounding. NaN does neither."""
-    probs = probs.detach()
-    misses = (probs.sum(-1) - 1).abs() > sum_tolerance(probs.shape[-1])
-    return misses | (probs.amin(-1) < LEAST_PROBABILITY)
+    """Return which rows [..., C] go below 0 or miss a sum of 1 by more than rounding.
+
+    The tolerance allows for half precision and for three decimals. One less the other classes can
+    round to below 0. A row of NaN is not marked.
+    """
+    probs, tolerance = probs.detach(), min(0.01 + 5e-4 * probs.shape[-1], 0.5)
+    return ((probs.sum(-1) - 1).abs() > tolerance) | (probs.amin(-1) < -1e-3)
 
 
 def _counted_rows(
@@ -90,7 +87,7 @@ def top_label_pairs(
     """Each row's confidence, whether it was right and whether it counts; and if all are valid."""
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
     confidence, right = _top_label(rows, labels)
-    return _widened(confidence), right, counted, valid
+    return _widened(confidence).clamp(0, 1), right, counted, valid
 
 
 def smmd_loss(

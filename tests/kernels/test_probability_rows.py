@@ -42,6 +42,31 @@ def test_a_bad_row_raises_or_gives_nan_unless_it_is_ignored(name, spoil, classes
         torch.testing.assert_close(form(probs, labels), expected)
 
 
+@pytest.mark.parametrize("level", ["canonical", "top_label", "marginal"])
+@pytest.mark.parametrize(("classes", "tolerance"), [(2, 0.011), (20, 0.02), (1001, 0.5)])
+def test_every_engine_draws_the_line_at_the_same_rounding(engine_device, level, classes, tolerance):
+    def is_refused(total, least):
+        probs, labels = (x.to(engine_device) for x in forecasts(5, classes))
+        probs[3] = (total - least) / (classes - 1)
+        probs[3, -1] = least
+        try:
+            return fastcal.smmd_loss(probs, labels, level=level).isnan().item()
+        except ValueError:
+            return True
+
+    for share in (0.95, 1.05):
+        rows = (1 + share * tolerance, 0), (1 - share * tolerance, 0), (1, -share * 1e-3)
+        assert [is_refused(*row) for row in rows] == [share > 1] * 3
+
+
+def test_a_confidence_that_rounded_to_above_one_counts_as_one(engine_device):
+    probs, labels = (x.to(engine_device) for x in forecasts(20, 3))
+    probs[0] = probs.new_tensor([1, 0, 0])
+    expected = fastcal.mmce_loss(probs, labels)
+    probs[0, 0] = 1.008
+    torch.testing.assert_close(fastcal.mmce_loss(probs, labels), expected)
+
+
 @pytest.mark.parametrize("score", [-0.2, 1.2])
 def test_a_vector_holds_probabilities_too(name, score):
     with pytest.raises(ValueError, match="row 1"):
