@@ -1,9 +1,11 @@
 """The calm losses. In each, q is the probability of the label."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
-from fastcal._core import IGNORE_INDEX, check_number
+from fastcal._core import check_number
 from fastcal.losses._local import Local
 from fastcal.losses._log_space import log_complements, log_rest, pick
 from fastcal.losses._probabilities import checked_pair, checked_probs, safe_log
@@ -32,6 +34,7 @@ class LogLoss(Local):
         return -log_probs
 
 
+@dataclass(eq=False, repr=False)
 class FocalLoss(Local):
     """-(1 - q)^gamma ln q, for gamma >= 0. Its outputs are underconfident until Psi is applied.
 
@@ -43,17 +46,10 @@ class FocalLoss(Local):
     """
 
     is_calm = True
+    gamma: float = 2.0
 
-    def __init__(
-        self,
-        gamma: float = 2.0,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.gamma = check_number("gamma", gamma, 0)
+    def _configure(self) -> None:
+        self.gamma = check_number("gamma", self.gamma, 0)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         log_probs = logits.log_softmax(-1)
@@ -67,21 +63,15 @@ class FocalLoss(Local):
         return self.gamma * log_complements(log_probs) + (self.gamma * ratio).log1p() - log_probs
 
 
+@dataclass(eq=False, repr=False)
 class InverseFocalLoss(Local):
     """-(1 + q)^gamma ln q, for gamma in [0, 1]."""
 
     is_calm = True
+    gamma: float = 0.5
 
-    def __init__(
-        self,
-        gamma: float = 0.5,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.gamma = check_number("gamma", gamma, 0, 1)
+    def _configure(self) -> None:
+        self.gamma = check_number("gamma", self.gamma, 0, 1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         log_q = pick(logits.log_softmax(-1), labels)
@@ -93,6 +83,7 @@ class InverseFocalLoss(Local):
         return self.gamma * probs.log1p() + correction - log_probs
 
 
+@dataclass(eq=False, repr=False)
 class GeneralizedCELoss(Local):
     """(1 - q^gamma) / gamma, for gamma in (0, 1). Its outputs are overconfident without Psi.
 
@@ -101,20 +92,14 @@ class GeneralizedCELoss(Local):
     """
 
     is_calm = True
+    gamma: float = 0.7
 
-    def __init__(
-        self,
-        gamma: float = 0.7,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.gamma = check_number("gamma", gamma)
+    def _configure(self) -> None:
+        self.gamma = check_number("gamma", self.gamma)
         if not 0 < self.gamma < 1:
             raise ValueError(
-                f"gamma must be a number in (0, 1), got {gamma}; the limits are LogLoss and MAELoss"
+                f"gamma must be a number in (0, 1), got {self.gamma}; the limits are LogLoss and "
+                "MAELoss"
             )
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:

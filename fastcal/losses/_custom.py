@@ -8,7 +8,8 @@ from torch import Tensor
 
 from fastcal._core import IGNORE_INDEX
 from fastcal.losses._local import Local
-from fastcal.losses._log_space import clamp_value, pick, widest
+from fastcal.losses._log_space import clamp_value, pick
+from fastcal.reference import widest
 
 _NEAR_ZERO = (1e-36, 1e-72, 1e-144)  # each is the square of the last
 

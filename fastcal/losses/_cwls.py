@@ -1,6 +1,7 @@
 """Class-wise loss scaling."""
 
 import math
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.module_tracker import ModuleTracker
 
-from fastcal._core import IGNORE_INDEX, check_flag, check_number
+from fastcal._core import check_flag, check_number
 from fastcal.losses._initialising import SelfInitialising
 from fastcal.losses._log_space import is_label, pick
 from fastcal.losses._loss import Loss
@@ -16,6 +17,7 @@ from fastcal.losses._loss import Loss
 _ABSENT = -1.0  # in place of the loss of a class with no rows
 
 
+@dataclass(eq=False, repr=False)
 class CWLSLoss(Loss, SelfInitialising):
     """The sum over classes of (1 + w_c) L_c, where L_c is the class's mean cross-entropy.
 
@@ -36,27 +38,21 @@ class CWLSLoss(Loss, SelfInitialising):
         beta_: The beta in use, a buffer.
     """
 
-    alpha_: Tensor
-    beta_: Tensor
-    fitted: Tensor
-    last_losses: Tensor
+    alpha: float = 1.0
+    beta: float = 1.5
+    _: KW_ONLY
+    fit: bool = True
+    alpha_: Tensor = field(init=False)
+    beta_: Tensor = field(init=False)
+    fitted: Tensor = field(init=False)
+    last_losses: Tensor = field(init=False)
     _has_grown = False  # Whether last_losses is longer than in a loss that was just built.
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        beta: float = 1.5,
-        *,
-        fit: bool = True,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        check_flag("fit", fit)
-        self.alpha = check_number("alpha", alpha, 0, strict=True)
-        self.beta = check_number("beta", beta, 0, 2)
-        self.fit = bool(fit)
+    def _configure(self) -> None:
+        check_flag("fit", self.fit)
+        self.alpha = check_number("alpha", self.alpha, 0, strict=True)
+        self.beta = check_number("beta", self.beta, 0, 2)
+        self.fit = bool(self.fit)
         self.register_buffer("alpha_", torch.tensor(self.alpha))
         self.register_buffer("beta_", torch.tensor(self.beta))
         self.register_buffer("fitted", torch.tensor(False))

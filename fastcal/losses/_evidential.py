@@ -3,16 +3,18 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
 
 import torch
 from torch import Tensor
 
-from fastcal._core import IGNORE_INDEX, check_choice, check_number
+from fastcal._core import check_choice, check_number
 from fastcal.losses._dirichlet import entropy, expected_log_loss
 from fastcal.losses._initialising import SelfInitialising
-from fastcal.losses._log_space import is_label, pick, widest
+from fastcal.losses._log_space import is_label, pick
 from fastcal.losses._loss import Loss
 from fastcal.losses._probabilities import safe_log
+from fastcal.reference import widest
 
 
 def _expected_squared_error(concentrations: Tensor, labels: Tensor) -> Tensor:
@@ -38,6 +40,7 @@ _EVIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class EvidentialLoss(Loss, SelfInitialising):
     """A data term under Dirichlet(a), plus a penalty on evidence for the wrong classes.
 
@@ -55,25 +58,18 @@ class EvidentialLoss(Loss, SelfInitialising):
         annealing_epochs: The penalty's weight rises from 0 to 1 over this many epochs.
     """
 
-    epochs_done: Tensor
+    data_term: str = "squared"
+    _: KW_ONLY
+    evidence: str | None = None
+    annealing_epochs: float = 10.0
+    epochs_done: Tensor = field(init=False)
 
-    def __init__(
-        self,
-        data_term: str = "squared",
-        *,
-        evidence: str | None = None,
-        annealing_epochs: float = 10.0,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        check_choice("data_term", data_term, _DATA_TERMS)
-        if evidence is None:
-            evidence = "softplus" if data_term == "squared" else "exp"
-        check_choice("evidence", evidence, _EVIDENCE)
-        self.data_term, self.evidence = data_term, evidence
-        self.annealing_epochs = check_number("annealing_epochs", annealing_epochs, 0)
+    def _configure(self) -> None:
+        check_choice("data_term", self.data_term, _DATA_TERMS)
+        if self.evidence is None:
+            self.evidence = "softplus" if self.data_term == "squared" else "exp"
+        check_choice("evidence", self.evidence, _EVIDENCE)
+        self.annealing_epochs = check_number("annealing_epochs", self.annealing_epochs, 0)
         self.register_buffer("epochs_done", torch.tensor(0.0))
 
     def set_progress(self, epochs_done: float) -> None:
@@ -98,7 +94,7 @@ class EvidentialLoss(Loss, SelfInitialising):
         return safe_log(self._concentrations(logits)).log_softmax(-1)
 
     def _concentrations(self, logits: Tensor) -> Tensor:
-        return (1 + _EVIDENCE[self.evidence](logits)).masked_fill(logits == -math.inf, 0)
+        return (1 + _EVIDENCE[str(self.evidence)](logits)).masked_fill(logits == -math.inf, 0)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         concentrations = self._concentrations(widest(logits))

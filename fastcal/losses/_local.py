@@ -18,7 +18,7 @@ class Local(Loss):
         is_calm: Whether l' < 0, l'' > 0 and l' tends to -infinity at 0. Psi is then a bijection.
     """
 
-    is_calm: bool
+    is_calm = False
 
     def psi(self, probs: Tensor, *, from_logits: bool = False) -> Tensor:
         """Return the class probabilities behind the outputs of a model trained with this loss.

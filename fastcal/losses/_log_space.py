@@ -34,8 +34,3 @@ def clamp_value(logs: Tensor, low: float, high: float) -> Tensor:
     """Clamps the value and passes the gradient unchanged."""
     logs = logs.clamp(min=LOG_ZERO)
     return logs.detach().clamp(low, high) + (logs - logs.detach())
-
-
-def widest(values: Tensor) -> Tensor:
-    """In float64, on every device that has it."""
-    return values if values.device.type == "mps" else values.double()

@@ -2,25 +2,22 @@
 
 import inspect
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fastcal._core import (
-    IGNORE_INDEX,
-    check_choice,
-    check_integer,
-    class_axis,
-)
+from fastcal._core import IGNORE_INDEX, check_choice, check_integer, class_axis
 from fastcal.ops import class_indices, classes_last
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Loss(nn.Module):
     """The base of every loss on logits.
 
-    A subclass gives ``_per_row``, and keeps each argument in an attribute of the same name. Its
-    private methods always get the classes on the last axis.
+    A subclass declares its own options as fields, checks them in ``_configure`` and gives
+    ``_per_row``. Its private methods always get the classes on the last axis.
 
     Args:
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
@@ -28,20 +25,17 @@ class Loss(nn.Module):
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
     """
 
-    class_dim: int | None = None  # A pickled loss may be older than this option.
+    reduction: str = "mean"
+    ignore_index: int = IGNORE_INDEX
+    class_dim: int | None = None
 
-    def __init__(
-        self,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
+    def __post_init__(self) -> None:
         super().__init__()
-        check_choice("reduction", reduction, ("mean", "sum", "none"))
-        self.reduction = reduction
-        self.ignore_index = check_integer("ignore_index", ignore_index)
-        self.class_dim = None if class_dim is None else check_integer("class_dim", class_dim)
+        check_choice("reduction", self.reduction, ("mean", "sum", "none"))
+        self.ignore_index = check_integer("ignore_index", self.ignore_index)
+        if self.class_dim is not None:
+            self.class_dim = check_integer("class_dim", self.class_dim)
+        self._configure()
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Return the loss.
@@ -76,6 +70,9 @@ class Loss(nn.Module):
     def extra_repr(self) -> str:
         usual = {"reduction": "mean", "ignore_index": IGNORE_INDEX, "class_dim": None}.items()
         return ", ".join(f"{k}={v!r}" for k, v in self._settings().items() if (k, v) not in usual)
+
+    def _configure(self) -> None:
+        """Check a subclass's options, and register its buffers."""
 
     def _moved(self, name: str, scores: Tensor) -> Tensor:
         return classes_last(name, scores, None, self.class_dim)

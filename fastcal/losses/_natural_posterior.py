@@ -1,18 +1,21 @@
 """The Bayesian loss of the natural posterior network."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from fastcal._core import IGNORE_INDEX, check_number
+from fastcal._core import check_number
 from fastcal.losses._dirichlet import entropy, expected_log_loss
-from fastcal.losses._log_space import clamp_value, widest
+from fastcal.losses._log_space import clamp_value
 from fastcal.losses._loss import Loss
+from fastcal.reference import widest
 
 LOG_EVIDENCE_BOUND = 30.0
 
 
+@dataclass(eq=False, repr=False)
 class NaturalPosteriorLoss(Loss):
     """The expected log loss under Dirichlet(a), less ``entropy_weight`` times its entropy.
 
@@ -22,16 +25,10 @@ class NaturalPosteriorLoss(Loss):
     "Natural Posterior Network".
     """
 
-    def __init__(
-        self,
-        entropy_weight: float = 1e-5,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.entropy_weight = check_number("entropy_weight", entropy_weight, 0)
+    entropy_weight: float = 1e-5
+
+    def _configure(self) -> None:
+        self.entropy_weight = check_number("entropy_weight", self.entropy_weight, 0)
 
     def _log_probs(self, logits: Tensor) -> Tensor:
         """ln(a / S), where S is the sum of a."""

@@ -1,17 +1,17 @@
 """Local losses whose slope is finite at 0. In each, q is the probability of the label."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
-from fastcal._core import IGNORE_INDEX, check_integer, check_number
+from fastcal._core import check_integer, check_number
 from fastcal.losses._local import Local
 from fastcal.losses._log_space import log_complements, log_rest
 
 
 class MAELoss(Local):
     """1 - q. Not calm: its minimiser puts everything on the likeliest class."""
-
-    is_calm = False
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         return log_rest(logits.log_softmax(-1), labels).exp()
@@ -20,21 +20,14 @@ class MAELoss(Local):
         return 0 * log_probs  # a row of NaN stays one
 
 
+@dataclass(eq=False, repr=False)
 class PowerLoss(Local):
     """(1 - q)^gamma, for gamma > 0. Not calm."""
 
-    is_calm = False
+    gamma: float = 2.0
 
-    def __init__(
-        self,
-        gamma: float = 2.0,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.gamma = check_number("gamma", gamma, 0, strict=True)
+    def _configure(self) -> None:
+        self.gamma = check_number("gamma", self.gamma, 0, strict=True)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         return (self.gamma * log_rest(logits.log_softmax(-1), labels)).exp()
@@ -43,21 +36,14 @@ class PowerLoss(Local):
         return (self.gamma - 1) * log_complements(log_probs)
 
 
+@dataclass(eq=False, repr=False)
 class TaylorCELoss(Local):
     """The sum of (1 - q)^i / i for i = 1, ..., ``terms``, which tends to -ln q. Not calm."""
 
-    is_calm = False
+    terms: int = 2
 
-    def __init__(
-        self,
-        terms: int = 2,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.terms = check_integer("terms", terms, 1)
+    def _configure(self) -> None:
+        self.terms = check_integer("terms", self.terms, 1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         powers = torch.arange(1, self.terms + 1, dtype=logits.dtype, device=logits.device)

@@ -1,29 +1,26 @@
 """Cross-entropy times a weight that reads the whole row. These are not local, so have no Psi."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
-from fastcal._core import IGNORE_INDEX, check_number
+from fastcal._core import check_number
 from fastcal.losses._log_space import LOG_ZERO, is_label, log_rest, pick
 from fastcal.losses._loss import Loss
 
 
+@dataclass(eq=False, repr=False)
 class DualFocalLoss(Loss):
     """-(1 - p_y + q)^gamma ln p_y, where q is the largest probability below p_y, or 0.
 
     From Tao, Dong and Xu, "Dual Focal Loss for Calibration".
     """
 
-    def __init__(
-        self,
-        gamma: float = 5.0,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.gamma = check_number("gamma", gamma, 0)
+    gamma: float = 5.0
+
+    def _configure(self) -> None:
+        self.gamma = check_number("gamma", self.gamma, 0)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         log_probs = logits.log_softmax(-1)
@@ -33,6 +30,7 @@ class DualFocalLoss(Loss):
         return -(self.gamma * log_base).exp() * own
 
 
+@dataclass(eq=False, repr=False)
 class BSCEGRALoss(Loss):
     """-u ln p_y, where u is the beta-norm of e_y - p to the power gamma and carries no gradient.
 
@@ -40,18 +38,12 @@ class BSCEGRALoss(Loss):
     From Lin, Tao, Dong and Xu, "Uncertainty Weighted Gradients for Model Calibration".
     """
 
-    def __init__(
-        self,
-        gamma: float = 4.0,
-        beta: float = 2.0,
-        *,
-        reduction: str = "mean",
-        ignore_index: int = IGNORE_INDEX,
-        class_dim: int | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
-        self.gamma = check_number("gamma", gamma, 0)
-        self.beta = check_number("beta", beta, 0, strict=True)
+    gamma: float = 4.0
+    beta: float = 2.0
+
+    def _configure(self) -> None:
+        self.gamma = check_number("gamma", self.gamma, 0)
+        self.beta = check_number("beta", self.beta, 0, strict=True)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         log_probs = logits.log_softmax(-1)

@@ -137,7 +137,7 @@ def loss_rows(
     """Return probabilities [N, C] and checked class indices [N]."""
     check_floats("probs", probs)
     if probs.ndim == 1:
-        positive = probs.float() if probs.is_mps else probs.double()  # so that 1 - s is not rounded
+        positive = reference.widest(probs)  # This keeps 1 - s from being rounded.
         rows = torch.stack([1 - positive, positive], -1)
     else:
         rows = classes_last("probs", probs, labels, class_dim)

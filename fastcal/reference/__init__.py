@@ -27,6 +27,7 @@ from fastcal.reference._kernel_sums import (
     not_probabilities,
     smmd_loss,
     top_label_pairs,
+    widest,
 )
 from fastcal.reference._quadrants import quadrant_sums
 from fastcal.reference._rows import RowStats, bin_indices, row_fields, row_stats, tally

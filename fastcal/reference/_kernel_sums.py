@@ -15,8 +15,9 @@ from fastcal._core import class_axis
 MMCE_FLOOR = 1e-10  # keeps the root's gradient finite
 
 
-def _widened(values: Tensor) -> Tensor:
-    return values if values.is_mps else values.double()  # Apple GPUs have no float64
+def widest(values: Tensor) -> Tensor:
+    """Return the values in float64, or in float32 on Apple GPUs, which lack it."""
+    return values.float() if values.is_mps else values.double()
 
 
 def distances_between(first: Tensor, second: Tensor) -> Tensor:
@@ -70,7 +71,7 @@ def _counted_rows(
     valid = rows.isfinite().all() & (~counted | ((labels >= 0) & (labels < classes))).all()
     valid = valid & ~(not_probabilities(rows) & counted).any()
     if classes == 2:
-        rows = _widened(rows)
+        rows = widest(rows)
         positive = rows[:, 1] / rows.sum(1)
         rows = torch.stack([1 - positive, positive], 1)
     return rows, counted, valid
@@ -87,7 +88,7 @@ def top_label_pairs(
     """Each row's confidence, whether it was right and whether it counts; and if all are valid."""
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
     confidence, right = _top_label(rows, labels)
-    return _widened(confidence).clamp(0, 1), right, counted, valid
+    return widest(confidence).clamp(0, 1), right, counted, valid
 
 
 def smmd_loss(
@@ -135,7 +136,7 @@ def smmd_loss(
         kernels = kernel_of(distances_between(points, points) / tau, kernel)
     # Not a matrix product, which autocast would run in half precision.
     products = (residuals[:, :, None] * residuals[:, None]).sum(-1)
-    total = _widened(kernels * products * (counted[:, None] & counted).triu(1)).sum() / len(points)
+    total = widest(kernels * products * (counted[:, None] & counted).triu(1)).sum() / len(points)
     count = counted.sum()
     loss = 2 * sides * total / (count * (count - 1)).clamp(min=1)
     return (loss * torch.where(valid, 1, math.nan)).to(probs.dtype)

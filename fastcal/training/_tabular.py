@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _EVALUATION_ROWS = 4096
 _LEAST_LOG_PROBABILITY = -700.0  # so that no probability underflows to 0
 
 
+@dataclass(eq=False, repr=False)
 class TabularClassifier(ClassifierMixin, BaseEstimator):
     """A residual MLP with a distribution head, trained with early stopping.
 
@@ -63,42 +65,23 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         best_epoch_: The epoch whose weights are kept.
     """
 
-    def __init__(
-        self,
-        family: str = "ald",
-        objective: Objective | Loss | str = "nll",
-        max_epochs: int = 1000,
-        random_state: int | np.random.RandomState | None = None,
-        *,
-        patience: int | None = 50,
-        validation_fraction: float = 0.15,
-        anchor: float | str = "best",
-        width: int | str = "auto",
-        dropout: float = 0.5,
-        separate_hidden: bool = False,
-        t0: float | None = None,
-        batch_size: int = 128,
-        learning_rate: float = 1e-3,
-        weight_decay: float = 1e-4,
-        device: str | torch.device | None = None,
-        progress: bool | None = None,
-    ) -> None:
-        self.family = family
-        self.objective = objective
-        self.max_epochs = max_epochs
-        self.random_state = random_state
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.anchor = anchor
-        self.width = width
-        self.dropout = dropout
-        self.separate_hidden = separate_hidden
-        self.t0 = t0
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.device = device
-        self.progress = progress
+    family: str = "ald"
+    objective: Objective | Loss | str = "nll"
+    max_epochs: int = 1000
+    random_state: int | np.random.RandomState | None = None
+    _: KW_ONLY
+    patience: int | None = 50
+    validation_fraction: float = 0.15
+    anchor: float | str = "best"
+    width: int | str = "auto"
+    dropout: float = 0.5
+    separate_hidden: bool = False
+    t0: float | None = None
+    batch_size: int = 128
+    learning_rate: float = 1e-3
+    weight_decay: float = 1e-4
+    device: str | torch.device | None = None
+    progress: bool | None = None
 
     def fit(self, X: Any, y: Any) -> "TabularClassifier":
         """Trains on X [N, d] and labels y [N].
