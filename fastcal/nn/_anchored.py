@@ -122,9 +122,10 @@ class AnchoredHead(Head):
         Returns:
             [..., C] at one anchor, and [..., K, C] at K.
         """
-        at = self._anchor if anchors is None else anchors
-        if not isinstance(at, str):
-            return self._log_probs(self.raw(features, at))
+        if anchors is None and not isinstance(self._anchor, str):
+            anchors = self._anchor
+        if anchors is not None:
+            return self._log_probs(self.raw(features, anchors))
         self._check_features(features)
         nodes = constant(MEAN_ANCHORS, features.dtype, features.device)
         log_probs = self._log_probs(self.raw(features, nodes))

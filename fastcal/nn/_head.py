@@ -22,9 +22,6 @@ class Head(nn.Module):
     def out_features(self) -> int:
         return self.num_classes
 
-    def raw(self, features: Tensor) -> Tensor:
-        raise NotImplementedError
-
     def extra_repr(self) -> str:
         t0 = "" if self.t0 is None else f", t0={self.t0}"
         return f"{self.in_features}, {self.num_classes}, family={self.family!r}{t0}"

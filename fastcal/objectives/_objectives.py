@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fastcal._core import (
@@ -21,12 +20,12 @@ from fastcal.ops import (
     LEVELS,
     LOSS_KERNELS,
     check_bandwidth,
+    checked_nll,
     class_indices,
     constant,
-    is_readable,
     smmd_loss,
 )
-from fastcal.reference import anchor_gaps, nll
+from fastcal.reference import anchor_gaps
 
 
 class HeadLike(Protocol):
@@ -68,16 +67,10 @@ class Objective:
         """A head's output as rows [N, C], and checked class indices [N]."""
         name, classes = "the head's output", scores.shape[-1]
         labels = class_indices(labels, name, scores, classes, self.ignore_index)
-        return (
-            (scores, labels)
-            if scores.ndim == 2
-            else (scores.reshape(-1, classes), labels.flatten())
-        )
+        return scores.reshape(-1, classes), labels.flatten()
 
     def _nll(self, log_probs: Tensor, labels: Tensor) -> Tensor:
-        if is_readable(labels):  # They have been checked, so torch will not refuse any.
-            return F.nll_loss(log_probs, labels, ignore_index=self.ignore_index)
-        return nll(log_probs, labels, "mean", self.ignore_index)
+        return checked_nll(log_probs, labels, "mean", self.ignore_index)
 
 
 @dataclass(frozen=True)
@@ -172,7 +165,7 @@ class ICALD(Objective):
         stream = features.detach()
         if self.gradient_scale:
             stream = stream + self.gradient_scale * (features - stream)
-        gaps = anchor_gaps(head(stream, anchors=anchors), anchors, "none").reshape(-1, len(anchors))
+        gaps = anchor_gaps(head(stream, anchors=anchors), anchors).reshape(-1, len(anchors))
         counted = labels != self.ignore_index
         penalty = torch.where(counted, gaps.mean(1), 0).sum() / counted.sum()
         return self._nll(log_probs, labels).add(penalty, alpha=self.beta)

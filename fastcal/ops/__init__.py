@@ -19,7 +19,7 @@ from fastcal.ops._cdf import (
 from fastcal.ops._constants import constant
 from fastcal.ops._fused import is_readable
 from fastcal.ops._kernel_sums import agreement_sums, detailed_sums, kernel_sums, median_distances
-from fastcal.ops._labels import check_probabilities, class_indices, classes_last
+from fastcal.ops._labels import check_probabilities, checked_nll, class_indices, classes_last
 from fastcal.ops._median import median_bandwidth
 from fastcal.ops._mmce import mmce_loss
 from fastcal.ops._pair_options import (

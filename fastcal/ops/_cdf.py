@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from fastcal._core import (
@@ -16,9 +15,8 @@ from fastcal._core import (
     computable,
 )
 from fastcal.ops._cdf_kernels import cdf_op
-from fastcal.ops._fused import is_readable
-from fastcal.ops._labels import class_indices
-from fastcal.reference import FAMILIES, anchor_gaps, nll, softmax_log_probs
+from fastcal.ops._labels import checked_nll, class_indices
+from fastcal.reference import FAMILIES, anchor_gaps, softmax_log_probs
 
 # A head's families. The first two need no CDF, and torch's own kernels serve them.
 HEAD_PARAMS: dict[str, tuple[str, ...]] = {"softmax": ("logits",), "gumbel": ("logits", "scale")}
@@ -74,31 +72,6 @@ def _normalise(family: str, readout: str, params: Sequence[Tensor], t0: float | 
     return cdf_op(inputs, family, readout, False, threshold(family, t0), "none", IGNORE_INDEX)
 
 
-def _penalty(
-    family: str,
-    inputs: list[Tensor],
-    raw: bool,
-    anchors: Tensor,
-    t0: float | None,
-    reduction: str = "mean",
-) -> Tensor:
-    first, point = inputs[0], threshold(family, t0)
-    check_floats("anchors", anchors)
-    if first.ndim < 2:
-        raise ValueError(f"parameters must have shape [N, K, C], got {tuple(first.shape)}")
-    if anchors.shape != (first.shape[-2:-1] if anchors.ndim == 1 else first.shape[:-1]):
-        raise ValueError(
-            f"anchors must have shape {tuple(first.shape[:-1])} or {tuple(first.shape[-2:-1])} "
-            f"for parameters of shape {tuple(first.shape)}, got {tuple(anchors.shape)}"
-        )
-    check_same_device("anchors", anchors, "the parameters", first)
-    anchors = anchors.to(first.dtype)
-    if family not in FAMILIES:
-        log_probs = head_log_probs(family, first, t0) if raw else softmax_log_probs(*inputs)
-        return anchor_gaps(log_probs, anchors, reduction)
-    return cdf_op([*inputs, anchors], family, "penalty", raw, point, reduction, IGNORE_INDEX)
-
-
 def cdf_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
     """p_c = F(t0; class c's parameters) / sum_j F(t0; class j's parameters).
 
@@ -125,7 +98,21 @@ def anchor_penalty(
     ``"softmax"`` takes logits, and ``"gumbel"`` logits and a scale [N, K, 1] to divide them by.
     """
     check_choice("family", family, HEAD_PARAMS)
-    return _penalty(family, _parameters(family, params), False, anchors, t0)
+    inputs, point = _parameters(family, params), threshold(family, t0)
+    first = inputs[0]
+    check_floats("anchors", anchors)
+    if first.ndim < 2:
+        raise ValueError(f"parameters must have shape [N, K, C], got {tuple(first.shape)}")
+    if anchors.shape != (first.shape[-2:-1] if anchors.ndim == 1 else first.shape[:-1]):
+        raise ValueError(
+            f"anchors must have shape {tuple(first.shape[:-1])} or {tuple(first.shape[-2:-1])} "
+            f"for parameters of shape {tuple(first.shape)}, got {tuple(anchors.shape)}"
+        )
+    check_same_device("anchors", anchors, "the parameters", first)
+    anchors = anchors.to(first.dtype)
+    if family not in FAMILIES:
+        return anchor_gaps(softmax_log_probs(*inputs), anchors).mean()
+    return cdf_op([*inputs, anchors], family, "penalty", False, point, "mean", IGNORE_INDEX)
 
 
 def ald_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> Tensor:
@@ -213,7 +200,7 @@ def icald_penalty(
     return anchor_penalty("ald", theta, sigma, kappa, anchors=anchors, t0=t0)
 
 
-def _head_inputs(family: str, raw: Tensor) -> list[Tensor]:
+def _checked_raw(family: str, raw: Tensor) -> Tensor:
     check_class_axis("raw", raw)
     names = HEAD_PARAMS[family]
     if family != "gumbel" and raw.shape[-1] % len(names):
@@ -221,17 +208,18 @@ def _head_inputs(family: str, raw: Tensor) -> list[Tensor]:
             f"raw must have {len(names)} columns for each class ({', '.join(names)}), "
             f"got shape {tuple(raw.shape)}"
         )
-    return computable(raw)
+    return computable(raw)[0]
 
 
 def head_log_probs(family: str, raw: Tensor, t0: float | None) -> Tensor:
-    inputs = _head_inputs(family, raw)
+    """Return the log-probabilities [..., C] of a head's raw outputs [..., width]."""
+    raw = _checked_raw(family, raw)
     if family == "softmax":
-        return softmax_log_probs(inputs[0])
+        return softmax_log_probs(raw)
     if family == "gumbel":
-        logits, log_scale = inputs[0].split([raw.shape[-1] - 1, 1], -1)
+        logits, log_scale = raw.split([raw.shape[-1] - 1, 1], -1)
         return softmax_log_probs(logits * (-log_scale.clamp(*_GUMBEL_BOUNDS)).exp())
-    return cdf_op(inputs, family, "log_probs", True, threshold(family, t0), "none", IGNORE_INDEX)
+    return cdf_op([raw], family, "log_probs", True, threshold(family, t0), "none", IGNORE_INDEX)
 
 
 def head_nll(
@@ -242,22 +230,23 @@ def head_nll(
     reduction: str = "mean",
     ignore_index: int = IGNORE_INDEX,
 ) -> Tensor:
-    inputs = _head_inputs(family, raw)
+    """Return what :func:`ald_nll` does, for a head of any family."""
+    raw = _checked_raw(family, raw)
     check_choice("reduction", reduction, ("mean", "sum", "none"))
     width = raw.shape[-1]
     classes = width - 1 if family == "gumbel" else width // len(HEAD_PARAMS[family])
     labels = class_indices(labels, "raw", raw, classes, ignore_index)
     if family not in FAMILIES:
-        if raw.ndim == 2 and is_readable(labels):  # they are checked, so torch will not refuse any
-            log_probs = head_log_probs(family, raw, t0)
-            return F.nll_loss(log_probs, labels, ignore_index=ignore_index, reduction=reduction)
-        return nll(head_log_probs(family, raw, t0), labels, reduction, ignore_index)
+        return checked_nll(head_log_probs(family, raw, t0), labels, reduction, ignore_index)
     point = threshold(family, t0)
-    return cdf_op([*inputs, labels], family, "nll", True, point, reduction, ignore_index)
+    return cdf_op([raw, labels], family, "nll", True, point, reduction, ignore_index)
 
 
-def head_gaps(
-    family: str, raw: Tensor, anchors: Tensor, t0: float | None, reduction: str = "none"
-) -> Tensor:
-    """The penalty for each row and anchor, or their mean."""
-    return _penalty(family, _head_inputs(family, raw), True, anchors, t0, reduction)
+def head_gaps(family: str, raw: Tensor, anchors: Tensor, t0: float | None) -> Tensor:
+    """Return |confidence - anchor| [..., K] of raw outputs [..., K, width] at anchors [K]."""
+    raw = _checked_raw(family, raw)
+    anchors = anchors.to(raw)
+    if family not in FAMILIES:
+        return anchor_gaps(head_log_probs(family, raw, t0), anchors)
+    point = threshold(family, t0)
+    return cdf_op([raw, anchors], family, "penalty", True, point, "none", IGNORE_INDEX)

@@ -1,7 +1,8 @@
 """The one fused op behind every function that normalises a CDF per class.
 
 Its inputs are the family's parameters, or with ``raw`` one tensor of head outputs, and then the
-labels for the readout ``"nll"`` or the anchors for ``"penalty"``.
+labels for the readout ``"nll"`` or the anchors for ``"penalty"``. Its options are the family, the
+readout, ``raw``, t0, the reduction and ``ignore_index``.
 """
 
 import math
@@ -49,10 +50,9 @@ def _blocks(family: str, raw: bool) -> int:
     return len(FAMILIES[family].params) if raw else 1
 
 
-def _problem(
-    inputs: Sequence[Tensor], family: str, readout: str, raw: bool, t0: float, ignore_index: int
-) -> tuple[tuple[Any, ...], object]:
+def _problem(inputs: Sequence[Tensor], *options: Any) -> tuple[tuple[Any, ...], object]:
     """A CdfProblem, and the tensors that must outlive it."""
+    family, readout, raw, t0, _, ignore_index = options
     extra = inputs[-1].contiguous() if readout in _LOSSES else None
     params = [_as_rows(tensor) for tensor in (inputs if extra is None else inputs[:-1])]
     first, blocks = params[0], _blocks(family, raw)
@@ -85,16 +85,9 @@ def _signature(
     return [*params, ([shape[:-1], shape[-2:-1]], dtype)] if readout == "penalty" else params
 
 
-def _allocate(
-    inputs: Sequence[Tensor],
-    family: str,
-    readout: str,
-    raw: bool,
-    t0: float,
-    reduction: str,
-    _: int,
-) -> tuple[Tensor, Tensor | None]:
+def _allocate(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
     """The state of a reduced loss is the weight of one row."""
+    family, readout, raw, _, reduction, _ = options
     first = inputs[0]
     if readout not in _LOSSES:
         if not raw:
@@ -105,15 +98,15 @@ def _allocate(
     return first.new_empty(()), first.new_empty(())
 
 
-def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
-    family, readout, raw, t0, reduction, ignore_index = options
+def _forward(
+    inputs: Sequence[Tensor], *options: Any, factors: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
     result, weight = _allocate(inputs, *options)
-    problem, _alive = _problem(inputs, family, readout, raw, t0, ignore_index)
+    problem, _alive = _problem(inputs, *options)
     kernels, context = kernels_for(result)
-    values, total = (result, None) if weight is None else (None, result)
-    kernels.cdf_forward(
-        context, problem, address(values), address(total), address(weight), reduction == "mean", 0
-    )
+    values, total = (result.data_ptr(), 0) if weight is None else (0, result.data_ptr())
+    is_mean = options[4] == "mean"
+    kernels.cdf_forward(context, problem, values, total, address(weight), is_mean, address(factors))
     return result, weight
 
 
@@ -122,10 +115,15 @@ def _differentiable(inputs: Sequence[Tensor], *options: Any) -> Sequence[Tensor]
 
 
 def _backward(
-    inputs: Sequence[Tensor], state: Tensor | None, upstream: Tensor, *options: Any
+    inputs: Sequence[Tensor],
+    state: Tensor | None,
+    upstream: Tensor,
+    *options: Any,
+    kept: Sequence[int] = (0, 0),
 ) -> list[Tensor]:
-    family, readout, raw, t0, reduction, ignore_index = options
-    problem, _alive = _problem(inputs, family, readout, raw, t0, ignore_index)
+    """``kept`` has the addresses of the probabilities and factors that a forward pass left."""
+    family, readout, raw, _, reduction, _ = options
+    problem, _alive = _problem(inputs, *options)
     params = inputs[:-1] if readout in _LOSSES else inputs
     gradients = [_allocate_like(x) for x in params]
     by_anchor = params[0].new_empty(params[0].shape[:-1]) if readout == "penalty" else None
@@ -141,64 +139,31 @@ def _backward(
     kernels, context = kernels_for(upstream)
     matrices = _matrices(gradients, _blocks(family, raw))
     kernels.cdf_backward(
-        context,
-        problem,
-        upstream_matrix,
-        address(weight),
-        0,
-        0,
-        matrices,
-        address(by_anchor),
+        context, problem, upstream_matrix, address(weight), *kept, matrices, address(by_anchor)
     )
     if by_anchor is not None:
         gradients.append(by_anchor.sum_to_size(inputs[-1].shape))
     return gradients
 
 
-def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Shortcut:
-    """Keeps one number beside each probability, which spares the backward pass its exponentials.
-
-    At batch sizes this op's time is Python's, so it builds its problem without ``_problem``.
-    """
-    probs = torch.empty_like(params[0], memory_format=torch.contiguous_format)
-    factors, classes = torch.empty_like(probs), probs.shape[-1]
-    is_double, rows = probs.dtype == torch.float64, probs.numel() // classes
-    layout = _FAMILY_INDEX[family], _READOUTS["probs"], is_double, False, rows, classes, t0
-
-    def locate(tensors: Sequence[Tensor], alive: list[Tensor]) -> list[tuple[int, int]]:
-        matrices = []
-        for tensor in tensors:
-            if tensor.is_contiguous():
-                matrices.append((tensor.data_ptr(), classes))
-            else:
-                alive.append(_as_rows(tensor))
-                matrices += _matrices(alive[-1:], 1)
-        return matrices
+def _probs_with_factors(params: Sequence[Tensor], *options: Any) -> Shortcut:
+    """Keep one number beside each probability, which spares the backward pass its exponentials."""
 
     def finish(params: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
-        alive = probs, factors = [kept[0].contiguous(), kept[1].contiguous()]
-        gradients = [torch.empty_like(probs) for _ in params]
-        kernels, context = kernels_for(probs)
-        problem = (*layout, locate(params, alive), 0, 0, 0, 0)
-        above, below = locate((upstream,), alive)[0], locate(gradients, alive)
-        kernels.cdf_backward(
-            context, problem, above, 0, probs.data_ptr(), factors.data_ptr(), below, 0
-        )
-        return gradients
+        probs, factors = kept[0].contiguous(), kept[1].contiguous()
+        addresses = probs.data_ptr(), factors.data_ptr()
+        return _backward(params, None, upstream, *options, kept=addresses)
 
-    alive: list[Tensor] = []
-    kernels, context = kernels_for(probs)
-    problem = (*layout, locate(params, alive), 0, 0, 0, 0)
-    kernels.cdf_forward(context, problem, probs.data_ptr(), 0, 0, False, factors.data_ptr())
+    factors = _allocate_like(params[0])
+    probs, _ = _forward(params, *options, factors=factors)
     return Shortcut(probs, None, (probs, factors), finish)
 
 
-def _nll_with_gradient(
-    inputs: Sequence[Tensor], family: str, t0: float, reduction: str, ignore_index: int
-) -> Shortcut:
+def _nll_with_gradient(inputs: Sequence[Tensor], *options: Any) -> Shortcut:
+    family, _, _, _, reduction, _ = options
     raw = inputs[0]
     loss, weight, gradient = raw.new_empty(()), raw.new_empty(()), _allocate_like(raw)
-    problem, _alive = _problem(inputs, family, "nll", True, t0, ignore_index)
+    problem, _alive = _problem(inputs, *options)
     kernels, context = kernels_for(raw)
     matrices = _matrices([gradient], _blocks(family, True))
     kernels.cdf_nll_with_gradient(
@@ -216,14 +181,14 @@ def _scale_gradient(_: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tenso
 
 
 def _shortcut(inputs: Sequence[Tensor], *options: Any) -> Shortcut | None:
-    family, readout, raw, t0, reduction, ignore_index = options
+    _, readout, raw, _, reduction, _ = options
     # A GPU would rather compute again than read memory, and its kernels have no such entry point.
     if not (inputs[0].is_cpu and hasattr(_extension.kernels["cpu"], "cdf_nll_with_gradient")):
         return None
     if readout == "probs" and not raw:
-        return _probs_with_factors(inputs, family, t0)
+        return _probs_with_factors(inputs, *options)
     if readout == "nll" and reduction != "none":
-        return _nll_with_gradient(inputs, family, t0, reduction, ignore_index)
+        return _nll_with_gradient(inputs, *options)
     return None
 
 
@@ -236,7 +201,8 @@ def _twin(inputs: Sequence[Tensor], *options: Any) -> Tensor:
     )
     log_probs = reference.cdf_log_probs(family, *params, t0=t0)
     if readout == "penalty":
-        return reference.anchor_gaps(log_probs, inputs[-1], reduction)
+        gaps = reference.anchor_gaps(log_probs, inputs[-1])
+        return gaps.mean() if reduction == "mean" else gaps
     return log_probs.exp() if readout == "probs" else log_probs
 
 

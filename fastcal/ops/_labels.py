@@ -1,6 +1,7 @@
 """Checks the rows that a loss takes: their class axis, their labels and their probabilities."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastcal._core import (
@@ -13,7 +14,7 @@ from fastcal._core import (
     computable,
 )
 from fastcal.ops._fused import is_readable
-from fastcal.reference import not_probabilities
+from fastcal.reference import nll, not_probabilities
 
 _NO_CLASS = 2**62  # stands for a float label that is not whole
 
@@ -62,6 +63,13 @@ def class_indices(
         if lowest.item() < 0 or highest.item() >= classes:
             _reject_unknown(labels.flatten(), indices.flatten(), classes, ignore_index)
     return indices
+
+
+def checked_nll(log_probs: Tensor, labels: Tensor, reduction: str, ignore_index: int) -> Tensor:
+    """Return the NLL of labels from :func:`class_indices`, by torch's kernel if it is safe."""
+    if log_probs.ndim == 2 and is_readable(labels):  # Unread labels could make that kernel abort.
+        return F.nll_loss(log_probs, labels, ignore_index=ignore_index, reduction=reduction)
+    return nll(log_probs, labels, reduction, ignore_index)
 
 
 def _reject_unknown(labels: Tensor, indices: Tensor, classes: int, ignore_index: int) -> None:

@@ -50,14 +50,8 @@ def _pair_work(probs: Tensor, labels: Tensor, level: str, ignore_index: int, lim
     return rows * (rows - 1) // 2 * width
 
 
-def _forward(
-    inputs: Sequence[Tensor],
-    with_gradient: bool,
-    level: str,
-    kernel: str,
-    ignore_index: int,
-    max_work: float,
-) -> tuple[Tensor, Tensor | None]:
+def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
+    with_gradient, level, kernel, ignore_index, max_work = options
     check_work(
         _pair_work(inputs[0], inputs[1], level, ignore_index, max_work),
         max_work,
@@ -84,27 +78,19 @@ def _forward(
 
 
 def _backward(
-    inputs: Sequence[Tensor],
-    gradient: Tensor | None,
-    upstream: Tensor,
-    with_gradient: bool,
-    *options: Any,
+    inputs: Sequence[Tensor], gradient: Tensor | None, upstream: Tensor, *options: Any
 ) -> list[Tensor]:
-    if not with_gradient:  # the program was traced, or exported from inputs that needed none
-        gradient = _forward(inputs, True, *options)[1]
+    if not options[0]:  # The program was traced, or exported from inputs that needed no gradient.
+        gradient = _forward(inputs, True, *options[1:])[1]
     assert gradient is not None
     return [gradient * upstream]
 
 
 def _twin(inputs: Sequence[Tensor], *options: Any) -> Tensor:
     _, level, kernel, ignore_index, _ = options
+    probs, labels, bandwidth = inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else "median"
     return reference.smmd_loss(
-        inputs[0],
-        inputs[1],
-        level=level,
-        kernel=kernel,
-        bandwidth=inputs[2] if len(inputs) > 2 else "median",
-        ignore_index=ignore_index,
+        probs, labels, level=level, kernel=kernel, bandwidth=bandwidth, ignore_index=ignore_index
     )
 
 

@@ -29,18 +29,17 @@ def softmax_log_probs(logits: Tensor, scale: Tensor | None = None) -> Tensor:
     return logits.log_softmax(-1)
 
 
-def anchor_gaps(log_probs: Tensor, anchors: Tensor, reduction: str) -> Tensor:
-    """|confidence - anchor|. Of tied classes, the first gets the gradient."""
-    gaps = (log_probs.max(-1).values.exp() - anchors).abs()
-    return gaps.mean() if reduction == "mean" else gaps
+def anchor_gaps(log_probs: Tensor, anchors: Tensor) -> Tensor:
+    """Return |confidence - anchor|. Of tied classes, the first gets the gradient."""
+    return (log_probs.max(-1).values.exp() - anchors).abs()
 
 
 def anchor_penalty(
     family: str, *params: Tensor, anchors: Tensor, t0: float | None = None
 ) -> Tensor:
     if family not in FAMILIES:
-        return anchor_gaps(softmax_log_probs(*params), anchors, "mean")
-    return anchor_gaps(cdf_log_probs(family, *params, t0=t0), anchors, "mean")
+        return anchor_gaps(softmax_log_probs(*params), anchors).mean()
+    return anchor_gaps(cdf_log_probs(family, *params, t0=t0), anchors).mean()
 
 
 def head_params(family: str, raw: Tensor) -> list[Tensor]:
