@@ -286,22 +286,22 @@ def test_what_cannot_be_saved_is_found_before_training(path):
 
 
 @pytest.mark.parametrize("stem", ["run", "run[1]", "r" * 250, "🙂" * 60], ids=len)
-def test_a_run_removes_its_own_drafts_and_no_others(stem, tmp_path, monkeypatch):
+def test_a_run_removes_its_own_temporary_files_and_no_others(stem, tmp_path, monkeypatch):
     ours, theirs = tmp_path / f"{stem}_1", tmp_path / f"{stem}_2"
 
-    def leave_draft(target):
+    def leave_temporary(target):
         before = set(tmp_path.iterdir())
         with monkeypatch.context() as killed:
             killed.setattr(Path, "unlink", lambda *args, **kwargs: None)
             with pytest.raises(ZeroDivisionError):
                 _atomic.replace_file(target, lambda temporary: 1 / 0)
-        (draft,) = set(tmp_path.iterdir()) - before
-        return draft
+        (temporary,) = set(tmp_path.iterdir()) - before
+        return temporary
 
-    leave_draft(ours)
-    their_draft = leave_draft(theirs)
+    leave_temporary(ours)
+    their_temporary = leave_temporary(theirs)
     Trainer(network(), max_epochs=1).fit([blobs(8)], checkpoint=ours)
-    assert set(tmp_path.iterdir()) == {ours, their_draft}
+    assert set(tmp_path.iterdir()) == {ours, their_temporary}
 
 
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path):

@@ -1,8 +1,10 @@
-"""A file with all that the rest of a fit depends on, as it is at the end of an epoch."""
+"""What a fit has reached, and a file with all that the rest of it depends on."""
 
 import collections
+import math
 import os
 import random
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,32 @@ from fastcal._core import (
 from fastcal.nn import Classifier
 from fastcal.training._identity import differences, model_facts, update_facts, with_default_options
 from fastcal.training._ranks import Ranks
-from fastcal.training._record import Record
+from fastcal.training._seeding import default_generators
 from fastcal.training._updates import Updates
 
 _KIND = "training checkpoint"
 _PROGRESS = ("earlier_fits", "earlier_epochs", "kept_in_eval_mode", "best_epoch", "history")
+
+
+@dataclass
+class Record:
+    """What a fit has reached so far."""
+
+    earlier_fits: int  # of the same trainer; these two make each fit shuffle anew
+    earlier_epochs: int
+    kept_in_eval_mode: list[str]
+    best_state: dict[str, Any]
+    best_epoch: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+    def is_best(self, scores: dict[str, float]) -> bool:
+        """Without validation data, the latest epoch is."""
+        least = self.history[self.best_epoch - 1].get("val_nll") if self.best_epoch else math.inf
+        return least is None or scores.get("val_nll", -math.inf) < least
+
+    def is_over(self, max_epochs: int, patience: int | None) -> bool:
+        done = len(self.history)
+        return done >= max_epochs or (patience is not None and done - self.best_epoch >= patience)
 
 
 class Checkpoint:
@@ -36,18 +59,18 @@ class Checkpoint:
         updates: Updates,
         generators: list[torch.Generator],
         ranks: Ranks,
-        settings: dict[str, object],
+        **settings: object,
     ) -> None:
         if not isinstance(path, (str, os.PathLike)):
             raise TypeError(f"checkpoint must be the path of a file or None, got {path!r}")
         self._path, self._model, self._updates = Path(path), model, updates
-        self._generators, self._ranks = generators, ranks
+        self._generators, self._ranks = default_generators(updates.device) + generators, ranks
         self._model_facts = model_facts(model)
         self._run_facts = {
             "ranks": ranks.size,
             **settings,
             **update_facts(model, updates),
-            "generators": ranks.gather([generator.device.type for generator in generators]),
+            "generators": ranks.gather([generator.device.type for generator in self._generators]),
         }
 
     def read(self) -> dict[str, Any] | None:
@@ -98,15 +121,12 @@ class Checkpoint:
                 save_content(self._path, _KIND, content)
 
     def _check(self, content: dict[str, Any]) -> None:
-        for other, saved, ours in (
-            (
-                "another model",
-                with_default_options(content["model"], self._model),
-                self._model_facts,
-            ),
-            ("a run with other settings", content["run"], self._run_facts),
+        model = with_default_options(content["model"], self._model)
+        for other, found in (
+            ("another model", differences(model, self._model_facts)),
+            ("a run with other settings", differences(content["run"], self._run_facts)),
         ):
-            for difference in differences(saved, ours):
+            if difference := next(found, None):
                 raise ValueError(
                     f"{self._path} is a checkpoint of {other}: {difference}. To start anew, give "
                     "another path."

@@ -12,11 +12,11 @@ from torch import nn
 
 from fastcal.nn import Classifier
 from fastcal.training import _loaders
-from fastcal.training._batches import check_rows, first_non_finite_row, labelled_batches, to_device
+from fastcal.training._checkpoint import Record
+from fastcal.training._loaders import check_rows, first_non_finite_row, labelled_batches, to_device
 from fastcal.training._lockstep import Step, standing_in, steps
 from fastcal.training._modules import saved_buffers
 from fastcal.training._ranks import Ranks
-from fastcal.training._record import Record
 from fastcal.training._updates import Updates, autocast
 from fastcal.training._validation import validate
 
@@ -38,16 +38,16 @@ class Epochs:
     updates: Updates
     record: Record
     ranks: Ranks
-    device: torch.device
-    half_type: torch.dtype | None
+    train_loader: Iterable[Any]
+    val_loader: Iterable[Any] | None
 
     @property
     def _epoch(self) -> int:
         return len(self.record.history) + 1
 
     @torch.enable_grad()
-    def train(self, loader: Iterable[Any]) -> dict[str, float]:
-        model, ranks, done = self.model, self.ranks, len(self.record.history)
+    def train(self) -> dict[str, float]:
+        model, ranks, loader, done = self.model, self.ranks, self.train_loader, self._epoch - 1
         self.wrapped.train()
         for name in self.record.kept_in_eval_mode:
             model.get_submodule(name).training = False
@@ -69,13 +69,15 @@ class Epochs:
         ranks.copy_from_first(saved_buffers(model))  # the last batch has moved them apart
         return {"train_loss": total / count, "learning_rate": learning_rate}
 
-    def validate(self, loader: Iterable[Any], select_anchor: bool) -> dict[str, float]:
-        ignore_index = self.model.objective.ignore_index
+    def validate(self, select_anchor: bool) -> dict[str, float]:
+        if (loader := self.val_loader) is None:
+            return {}
+        device, ignore_index = self.updates.device, self.model.objective.ignore_index
         batches = labelled_batches("val_loader", loader, ignore_index)
         if self.ranks.size > 1:
             batches = _loaders.without_padding(loader, batches, ignore_index)
-        with autocast(self.device, self.half_type):
-            scores = validate(self.model, batches, select_anchor, self.device, self.ranks)
+        with autocast(device, self.updates.half_type):
+            scores = validate(self.model, batches, select_anchor, device, self.ranks)
         if not math.isfinite(loss := scores["val_nll"]):
             raise self._stopped(f"the validation NLL is {loss} after epoch {self._epoch}")
         return scores
@@ -83,11 +85,11 @@ class Epochs:
     def _backpropagate(self, step: Step) -> float:
         """Leaves the gradient of the loss over the rows of all ranks, and returns that loss."""
         inputs, labels, rows = step.batch
-        share = rows / step.all_rows
+        share, device = rows / step.all_rows, self.updates.device
         self.updates.optimizer.zero_grad()
         with contextlib.nullcontext() if rows else standing_in(self.model):
-            with autocast(self.device, self.half_type):
-                loss = self.wrapped(to_device(inputs, self.device), labels.to(self.device))
+            with autocast(device, self.updates.half_type):
+                loss = self.wrapped(to_device(inputs, device), labels.to(device))
             # The ranks' gradients are averaged, but it is the rows that should count equally.
             weight = 1 if takes_global_batch(self.model) else share * self.ranks.size
             self.updates.scaler.scale(loss if weight == 1 else loss * weight).backward()
@@ -106,7 +108,7 @@ class Epochs:
             if row is not None:
                 batch = "that batch" if self.ranks.size == 1 else f"that batch on rank {rank}"
                 return _NonFiniteInputError(f"{message}Row {row} of {batch} holds NaN or infinity.")
-        if self.half_type == torch.float16:
+        if self.updates.half_type == torch.float16:
             message += "Activations may overflow float16; bfloat16 has the range of float32. "
         return RuntimeError(
             f"{message}Look for NaN inputs, labels that are no class, or too high a learning rate."

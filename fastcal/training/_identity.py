@@ -54,6 +54,8 @@ def update_facts(model: Classifier, updates: Updates) -> dict[str, Any]:
     optimizer, scheduler = updates.optimizer, updates.scheduler
     names = {id(parameter): name for name, parameter in model.named_parameters()}
     return {
+        "device": updates.device.type,
+        "mixed_precision": None if updates.half_type is None else str(updates.half_type),
         "optimizer": type(optimizer).__name__,
         **{
             name: float(value)

@@ -13,7 +13,7 @@ import torch
 
 from fastcal.nn import Classifier
 from fastcal.ops import class_indices
-from fastcal.training._batches import Batch, to_device
+from fastcal.training._loaders import Batch, to_device
 from fastcal.training._modules import saved_buffers
 from fastcal.training._ranks import Ranks
 

@@ -1,10 +1,14 @@
-"""Checking, splitting and scaling a table."""
+"""Checking, splitting, scaling and batching a table."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from torch import Tensor
 
 _USUAL_SCORE = 3.0
 
@@ -67,3 +71,23 @@ def reject_missing_labels(y: Any) -> None:
         raise ValueError(
             f"y must not hold NaN or None, got one in row {np.argwhere(missing)[0, 0]}"
         )
+
+
+@dataclass
+class TensorBatches:
+    """A DataLoader fetches row by row, which takes longer than a small network's step."""
+
+    inputs: Tensor
+    labels: Tensor
+    batch_size: int
+    shuffle: bool = False
+
+    def __len__(self) -> int:
+        return -(-len(self.labels) // self.batch_size)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        inputs, labels = self.inputs, self.labels
+        if self.shuffle:
+            order = torch.randperm(len(labels), device=labels.device)
+            inputs, labels = inputs[order], labels[order]
+        return zip(inputs.split(self.batch_size), labels.split(self.batch_size), strict=True)

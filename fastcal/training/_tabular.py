@@ -16,10 +16,9 @@ from fastcal._core import check_integer, check_number, save_content
 from fastcal.losses import Loss
 from fastcal.nn import AnchoredHead
 from fastcal.objectives import Objective, resolve
-from fastcal.training import _tables, _tabular_file
-from fastcal.training._batches import TensorBatches
+from fastcal.training import _tables, _tabular_network
 from fastcal.training._seeding import seeded
-from fastcal.training._tabular_network import default_width, make_network
+from fastcal.training._tables import TensorBatches
 from fastcal.training._trainer import Trainer
 from fastcal.training._updates import adam
 
@@ -118,7 +117,7 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the fitted classifier to one file, which :func:`fastcal.load` opens."""
         check_is_fitted(self)
-        save_content(path, _tabular_file.TABULAR_KIND, _tabular_file.pack(self))
+        save_content(path, _tabular_network.TABULAR_KIND, _tabular_network.pack(self))
 
     def _fit(self, X: Any, y: Any) -> None:
         fraction = check_number("validation_fraction", self.validation_fraction, 0, 1)
@@ -143,7 +142,8 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         device = torch.device(self.device or "cpu")
         design = self._network_design(X.shape[1])
         with seeded(int(random.integers(2**62)), torch.device("cpu")):
-            model = make_network(X.shape[1], len(self.classes_), **design).to(device, torch.float32)
+            model = _tabular_network.make_network(X.shape[1], len(self.classes_), **design)
+        model.to(device, torch.float32)
         if self.anchor != "best":
             if not isinstance(model.head, AnchoredHead):
                 raise ValueError(f"anchor={self.anchor!r} needs objective='icald', got {objective}")
@@ -196,8 +196,8 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
             value = getattr(self, name)
             if isinstance(value, str) and value not in words:
                 raise ValueError(f"{name} must be a number or one of {words}, got {value!r}")
-        width = default_width(columns) if self.width == "auto" else self.width
+        # Much narrower, and dropping half the units leaves the network underconfident.
+        width = int(np.clip(2.5 * columns, 128, 256)) if self.width == "auto" else self.width
+        design = {"width": check_integer("width", width, 2)}
         names = ("family", "objective", "dropout", "separate_hidden", "t0")
-        return {name: getattr(self, name) for name in names} | {
-            "width": check_integer("width", width, 2)
-        }
+        return design | {name: getattr(self, name) for name in names}

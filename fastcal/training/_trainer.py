@@ -12,14 +12,18 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from fastcal._core import check_flag, check_integer, progress_bar
 from fastcal.objectives import world_size
-from fastcal.training._batches import check_loader, inputs_of, to_device
-from fastcal.training._checkpoint import Checkpoint
+from fastcal.training._checkpoint import Checkpoint, Record
 from fastcal.training._epochs import Epochs, takes_global_batch
-from fastcal.training._loaders import own_generators, restart_workers
+from fastcal.training._loaders import (
+    check_loader,
+    inputs_of,
+    own_generators,
+    restart_workers,
+    to_device,
+)
 from fastcal.training._modules import frozen_in_eval_mode, synchronised, unwrap
 from fastcal.training._ranks import Ranks, local_device, world
-from fastcal.training._record import Record
-from fastcal.training._seeding import default_generators, seeded
+from fastcal.training._seeding import seeded
 from fastcal.training._updates import (
     Updates,
     autocast,
@@ -134,16 +138,23 @@ class Trainer:
         elif isinstance(self.scheduler, ReduceLROnPlateau):
             raise ValueError("val_loader must be given for ReduceLROnPlateau, got None")
         model, device, dtype = unwrap(self.model)[0], self.device, self.mixed_precision
+        updates = Updates(self.optimizer, self.scheduler, self.scheduler_interval, device, dtype)
         with contextlib.ExitStack() as stack:
             ranks = self._ranks()
             if device.type == "cuda":  # A loader pins its memory through the current device.
                 stack.enter_context(torch.cuda.device(device))
-            updates = Updates(
-                self.optimizer, self.scheduler, self.scheduler_interval, device, dtype
-            )
             file = None
             if checkpoint is not None:
-                file = self._checkpoint(checkpoint, updates, ranks, train_loader, val_loader)
+                file = Checkpoint(
+                    checkpoint,
+                    model,
+                    updates,
+                    own_generators(train_loader) + own_generators(val_loader),
+                    ranks,
+                    has_val_loader=val_loader is not None,
+                    random_state=self.random_state,
+                    select_anchor=bool(self.select_anchor),
+                )
             saved = file.read() if file else None
             wrapped = stack.enter_context(synchronised(self.model, ranks))
             stack.enter_context(seeded(self.random_state, device, self._fits, ranks.rank))
@@ -156,8 +167,8 @@ class Trainer:
             updates.match_layouts()
             self.history, self.best_epoch = record.history, record.best_epoch
             stack.callback(self._finish, record)
-            epochs = Epochs(model, wrapped, updates, record, ranks, device, dtype)
-            self._run(epochs, train_loader, val_loader, file)
+            epochs = Epochs(model, wrapped, updates, record, ranks, train_loader, val_loader)
+            self._run(epochs, file)
         return self
 
     @torch.no_grad()
@@ -205,42 +216,15 @@ class Trainer:
             )
         return ranks
 
-    def _checkpoint(
-        self,
-        path: str | os.PathLike[str],
-        updates: Updates,
-        ranks: Ranks,
-        train_loader: Iterable[Any],
-        val_loader: Iterable[Any] | None,
-    ) -> Checkpoint:
-        generators = default_generators(self.device)
-        generators += own_generators(train_loader) + own_generators(val_loader)
-        settings: dict[str, object] = {
-            "device": self.device.type,
-            "has_val_loader": val_loader is not None,
-            "mixed_precision": None if self.mixed_precision is None else str(self.mixed_precision),
-            "random_state": self.random_state,
-            "select_anchor": bool(self.select_anchor),
-        }
-        return Checkpoint(path, unwrap(self.model)[0], updates, generators, ranks, settings)
-
-    def _run(
-        self,
-        epochs: Epochs,
-        train_loader: Iterable[Any],
-        val_loader: Iterable[Any] | None,
-        file: Checkpoint | None,
-    ) -> None:
+    def _run(self, epochs: Epochs, file: Checkpoint | None) -> None:
         record, done = epochs.record, len(self.history)
         show = self.progress if epochs.ranks.rank == 0 else False
         with progress_bar(self.max_epochs, "Training", "epoch", show, initial=done) as bar:
             while not record.is_over(self.max_epochs, self.patience):
                 if file:
-                    restart_workers(train_loader)
-                    restart_workers(val_loader)
-                scores = epochs.train(train_loader)
-                if val_loader is not None:
-                    scores |= epochs.validate(val_loader, self.select_anchor)
+                    restart_workers(epochs.train_loader)
+                    restart_workers(epochs.val_loader)
+                scores = epochs.train() | epochs.validate(self.select_anchor)
                 epoch = len(record.history) + 1
                 record.history.append({"epoch": epoch, **scores})
                 if record.is_best(scores):

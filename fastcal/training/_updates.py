@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -61,19 +62,19 @@ def check_scheduler(scheduler: object, interval: str, optimizer: object) -> None
         )
 
 
+@dataclass
 class Updates:
-    """The optimiser, scheduler and loss scale of one fit."""
+    """The optimiser, scheduler, precision and loss scale of one fit."""
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        scheduler: LRScheduler | None,
-        interval: str,
-        device: torch.device,
-        dtype: torch.dtype | None,
-    ) -> None:
-        self.optimizer, self.scheduler, self.interval = optimizer, scheduler, interval
-        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    interval: str
+    device: torch.device
+    half_type: torch.dtype | None
+
+    def __post_init__(self) -> None:
+        is_scaled = self.half_type == torch.float16
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=is_scaled)
 
     @property
     def learning_rate(self) -> float:

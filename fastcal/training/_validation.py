@@ -12,7 +12,7 @@ from fastcal.nn import CANDIDATE_ANCHORS, Classifier
 from fastcal.objectives import is_anchored
 from fastcal.ops import class_indices
 from fastcal.reference import nll
-from fastcal.training._batches import Batch, check_rows, to_device
+from fastcal.training._loaders import Batch, check_rows, to_device
 from fastcal.training._ranks import Ranks
 
 _MOST_PROBABILITIES = 2**20  # held at once, unless a single anchor has more
@@ -20,16 +20,14 @@ _BINS = 15  # as fastcal.metrics.ece
 _SCORES = 4  # rows, NLL, right answers and Brier, which come before the bins
 
 
-def _log_probs(model: Classifier, features: Tensor, anchors: Tensor | None) -> Tensor:
-    """[..., K, C]. Without anchors K is 1, for the head as it stands."""
-    log_probs = model.log_probs_from(features, anchors)
-    return log_probs.unsqueeze(-2) if anchors is None else log_probs
-
-
 def _sums(log_probs: Tensor, labels: Tensor, ignore_index: int) -> NDArray[np.float64]:
-    """For each of K anchors, sums over rows: the scores, then each bin's outcome less forecast."""
-    anchors, classes = log_probs.shape[-2:]
-    log_probs, labels = log_probs.reshape(-1, anchors, classes), labels.reshape(-1, 1)
+    """For each of K anchors, sums over rows: the scores, then each bin's outcome less forecast.
+
+    ``log_probs`` is [..., K, C], or [..., C] for the head as it stands, which counts as K = 1.
+    """
+    labels = labels.reshape(-1, 1)
+    log_probs = log_probs.reshape(len(labels), -1, log_probs.shape[-1])
+    _, anchors, classes = log_probs.shape
     probs, top = log_probs.exp(), log_probs.max(-1)
     columns = [
         nll(log_probs, labels.expand(-1, anchors), "none", ignore_index),
@@ -57,7 +55,8 @@ def _batch_sums(
     labels = class_indices(batch.labels.to(device), "features", features, classes, ignore_index)
     at_once = max(_MOST_PROBABILITIES // (labels.numel() * classes), 1)
     groups = features.new_tensor(CANDIDATE_ANCHORS).split(at_once) if selecting else [None]
-    return np.vstack([_sums(_log_probs(model, features, q), labels, ignore_index) for q in groups])
+    log_probs = (model.log_probs_from(features, anchors) for anchors in groups)
+    return np.vstack([_sums(part, labels, ignore_index) for part in log_probs])
 
 
 @torch.no_grad()
