@@ -23,7 +23,6 @@ from fastcal._core._atomic import remove_temporary_files, replaceable, temporary
 from fastcal._core._caller import plain_torch, warn_caller
 from fastcal._core._checks import (
     IGNORE_INDEX,
-    are_alike_on_cpu,
     check_choice,
     check_class_axis,
     check_class_count,

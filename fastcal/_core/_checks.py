@@ -117,21 +117,6 @@ def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) 
         )
 
 
-def are_alike_on_cpu(tensors: Sequence[Tensor]) -> bool:
-    """The usual case in one loop: dense float32 rows of one shape, which need no other check."""
-    shape = None
-    for tensor in tensors:
-        if type(tensor) is not Tensor or tensor.dtype != torch.float32 or not tensor.is_cpu:
-            return False
-        if tensor.is_nested or tensor.layout != torch.strided:
-            return False
-        if shape is None:
-            shape = tensor.shape
-        elif tensor.shape != shape:
-            return False
-    return shape is not None and len(shape) > 0 and shape[-1] > 0
-
-
 def computable(*tensors: Tensor) -> list[Tensor]:
     """In float64 if one of them is, and otherwise in float32."""
     dtype = torch.float32

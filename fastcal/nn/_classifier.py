@@ -44,7 +44,8 @@ class Classifier(nn.Module):
             )
         if objective is None:
             objective = _default_objective(head)
-        self.backbone, self.head, self.objective = backbone, head, resolve(objective)
+        self.backbone, self.objective = backbone, resolve(objective)
+        self.head = head  # type: ignore[misc]  # nn.Module stores it, so there is no setter.
         self.objective._check_head(head)
         # As a submodule, the loss follows the model's mode and device, and is in its state_dict.
         self.loss: Loss | None = None
@@ -59,10 +60,6 @@ class Classifier(nn.Module):
         if "anchor" in head.__dict__ and is_anchored(head):
             head.set_anchor(head.__dict__.pop("anchor"))
         return head
-
-    @head.setter
-    def head(self, head: nn.Module) -> None:
-        self._modules["head"] = head
 
     def forward(self, x: Any, labels: Tensor | None = None) -> Tensor:
         features = self.backbone(x)

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from fastcal._core import (
     IGNORE_INDEX,
-    are_alike_on_cpu,
     check_choice,
     check_class_axis,
     check_floats,
@@ -67,8 +66,7 @@ def _parameters(family: str, params: Sequence[Tensor]) -> list[Tensor]:
 
 def _normalise(family: str, readout: str, params: Sequence[Tensor], t0: float | None) -> Tensor:
     check_choice("family", family, FAMILIES)
-    is_usual = len(params) == len(HEAD_PARAMS[family]) and are_alike_on_cpu(params)
-    inputs = list(params) if is_usual else _parameters(family, params)
+    inputs = _parameters(family, params)
     return cdf_op(inputs, family, readout, False, threshold(family, t0), "none", IGNORE_INDEX)
 
 

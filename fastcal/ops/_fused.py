@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from fastcal._core import LateProgress
 from fastcal.ops import _extension
 from fastcal.ops._backend import report_fallback, selection, why_no_kernels
 
@@ -71,6 +72,13 @@ def kernels_for(
     stream = torch.cuda.current_stream(device).cuda_stream
     allocate = functools.partial(_allocate, device=device)
     return _extension.kernels[device.type], (1, device.index, stream, allocate, report)
+
+
+def run_with_progress(name: str, description: str, tensor: Tensor, *arguments: Any) -> None:
+    """Run the named kernel of the tensor's device, with a progress bar if it takes long."""
+    with LateProgress(description) as progress:
+        kernels, context = kernels_for(tensor, progress)
+        getattr(kernels, name)(context, *arguments)
 
 
 def has_kernels(tensor: Tensor) -> bool:

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from fastcal import reference
-from fastcal._core import LateProgress
-from fastcal.ops._fused import address, kernels_for, runs_on_twin
+from fastcal.ops._fused import address, run_with_progress, runs_on_twin
 from fastcal.ops._pair_options import DISTANCES, KERNELS
 
 
@@ -29,11 +28,8 @@ def _describe(points: Tensor) -> tuple[object, ...]:
 def native_medians(points: Tensor, distance: str) -> Tensor:
     points = points.contiguous()
     medians = points.new_empty(len(points), dtype=torch.float64)
-    with LateProgress("median distance") as progress:
-        kernels, context = kernels_for(points, progress)
-        kernels.median_distance(
-            context, _describe(points), DISTANCES.index(distance), medians.data_ptr()
-        )
+    problem = _describe(points), DISTANCES.index(distance), medians.data_ptr()
+    run_with_progress("median_distance", "median distance", points, *problem)
     return medians
 
 
@@ -49,17 +45,9 @@ def _native_sums(
     points, values = points.contiguous(), values.to(points).reshape(points.shape).contiguous()
     bandwidths = bandwidths.to(points.device, torch.float64).expand(len(points)).contiguous()
     totals = bandwidths.new_empty(len(points), 2)
-    with LateProgress("kernel sum") as progress:
-        kernels, context = kernels_for(points, progress)
-        kernels.kernel_sums(
-            context,
-            _describe(points),
-            values.data_ptr(),
-            KERNELS.index(kernel),
-            bandwidths.data_ptr(),
-            totals.data_ptr(),
-            address(smoothed),
-        )
+    problem = _describe(points), values.data_ptr(), KERNELS.index(kernel), bandwidths.data_ptr()
+    outputs = totals.data_ptr(), address(smoothed)
+    run_with_progress("kernel_sums", "kernel sum", points, *problem, *outputs)
     return totals
 
 
@@ -87,17 +75,7 @@ def agreement_sums(points: Tensor, labels: Tensor, kernel: str, bandwidth: float
         return reference.agreement_sums(points, labels, kernel, bandwidth)
     points, labels = points.contiguous(), labels.int().contiguous()
     sums = points.new_empty(labels.shape[1], dtype=torch.float64)
-    with LateProgress("kernel sum") as progress:
-        kernels, context = kernels_for(points, progress)
-        kernels.agreement(
-            context,
-            points.dtype == torch.float64,
-            *points.shape,
-            len(sums),
-            points.data_ptr(),
-            labels.data_ptr(),
-            KERNELS.index(kernel),
-            bandwidth,
-            sums.data_ptr(),
-        )
+    rows = points.dtype == torch.float64, *points.shape, len(sums), points.data_ptr()
+    problem = *rows, labels.data_ptr(), KERNELS.index(kernel), bandwidth
+    run_with_progress("agreement", "kernel sum", points, *problem, sums.data_ptr())
     return sums

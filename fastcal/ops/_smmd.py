@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from fastcal import reference
-from fastcal._core import IGNORE_INDEX, LateProgress, check_choice, check_floats
-from fastcal.ops._fused import FusedOp, Signature, address, is_readable, kernels_for
+from fastcal._core import IGNORE_INDEX, check_choice, check_floats
+from fastcal.ops._fused import FusedOp, Signature, address, is_readable, run_with_progress
 from fastcal.ops._labels import check_probabilities, class_indices, classes_last
 from fastcal.ops._pair_options import (
     KERNELS,
@@ -59,21 +59,11 @@ def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | 
     )
     probs, labels = inputs[0].contiguous(), inputs[1].contiguous()
     loss, gradient = _allocate(inputs, with_gradient)
-    with LateProgress("smmd_loss") as progress:
-        kernels, context = kernels_for(probs, progress)
-        kernels.smmd(
-            context,
-            probs.dtype == torch.float64,
-            *probs.shape,
-            probs.data_ptr(),
-            labels.data_ptr(),
-            ignore_index,
-            LEVELS.index(level),
-            KERNELS.index(kernel),
-            inputs[2].data_ptr() if len(inputs) > 2 else 0,
-            loss.data_ptr(),
-            address(gradient),
-        )
+    rows = probs.dtype == torch.float64, *probs.shape, probs.data_ptr(), labels.data_ptr()
+    choices = ignore_index, LEVELS.index(level), KERNELS.index(kernel)
+    bandwidth = inputs[2].data_ptr() if len(inputs) > 2 else 0
+    outputs = loss.data_ptr(), address(gradient)
+    run_with_progress("smmd", "smmd_loss", probs, *rows, *choices, bandwidth, *outputs)
     return loss, gradient
 
 

@@ -206,10 +206,8 @@ class Trainer:
 
     def _ranks(self) -> Ranks:
         model, parallel = unwrap(self.model)
-        if parallel is not None:
-            ranks = Ranks(parallel.process_group, self.device)
-        else:
-            ranks = Ranks(world(self.device) if self.distributed else None, self.device)
+        group = world(self.device) if self.distributed else None
+        ranks = Ranks(group if parallel is None else parallel.process_group, self.device)
         if takes_global_batch(model) and ranks.size != world_size():
             raise ValueError(
                 f"global_batch=True needs all {world_size()} ranks in the fit, got {ranks.size}"
