@@ -8,18 +8,42 @@ from fastcal.losses._probabilities import checked_pair, checked_probs
 
 
 class BrierLoss(Loss):
-    """The squared distance from the one-hot label, as in :func:`fastcal.metrics.brier`.
+    """The Brier loss: the squared distance from the one-hot label, summed over classes.
 
-    It is proper, so its outputs need no transform.
+    It is :func:`fastcal.metrics.brier` of the softmax. It is proper, so outputs need no transform.
+
+    Args:
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.BrierLoss()(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.5000)
     """
 
     def bayes_risk(self, true_probs: Tensor) -> Tensor:
-        """The least expected loss of each row: its Gini index."""
+        """Return the least expected loss, which is the Gini index.
+
+        Args:
+            true_probs: The true class probabilities, [..., C] or with the classes on ``class_dim``.
+
+        Returns:
+            A value for each row.
+        """
         true_probs = checked_probs("true_probs", true_probs, self.class_dim)
         return (true_probs * (1 - true_probs)).sum(-1)
 
     def regret(self, true_probs: Tensor, probs: Tensor) -> Tensor:
-        """Each row's expected loss less the Bayes risk: the squared distance."""
+        """Return the expected loss less the Bayes risk, which is the squared distance.
+
+        Args:
+            true_probs: The true class probabilities, [..., C] or with the classes on ``class_dim``.
+            probs: The forecasts, of the same shape.
+
+        Returns:
+            A value for each row.
+        """
         true_probs, probs = checked_pair(true_probs, probs, self.class_dim)
         return (true_probs - probs).square().sum(-1)
 

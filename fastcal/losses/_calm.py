@@ -12,17 +12,44 @@ from fastcal.losses._probabilities import checked_pair, checked_probs, safe_log
 
 
 class LogLoss(Local):
-    """-ln q, the cross-entropy. It is proper, so Psi changes nothing."""
+    """The cross-entropy, -ln q, of the label's probability q.
+
+    It is proper, so Psi changes nothing.
+
+    Args:
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.LogLoss()(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.6931)
+    """
 
     is_calm = True
 
     def bayes_risk(self, true_probs: Tensor) -> Tensor:
-        """The least expected loss of each row: its entropy."""
+        """Return the least expected loss, which is the entropy.
+
+        Args:
+            true_probs: The true class probabilities, [..., C] or with the classes on ``class_dim``.
+
+        Returns:
+            A value for each row.
+        """
         true_probs = checked_probs("true_probs", true_probs, self.class_dim)
         return -(true_probs * true_probs.masked_fill(true_probs == 0, 1).log()).sum(-1)
 
     def regret(self, true_probs: Tensor, probs: Tensor) -> Tensor:
-        """Each row's expected loss less the Bayes risk: the Kullback-Leibler divergence."""
+        """Return the expected loss less the Bayes risk, which is the Kullback-Leibler divergence.
+
+        Args:
+            true_probs: The true class probabilities, [..., C] or with the classes on ``class_dim``.
+            probs: The forecasts, of the same shape.
+
+        Returns:
+            A value for each row.
+        """
         true_probs, probs = checked_pair(true_probs, probs, self.class_dim)
         log_ratios = (safe_log(true_probs) - safe_log(probs)).masked_fill(true_probs == 0, 0)
         return (true_probs * log_ratios).sum(-1)
@@ -36,9 +63,17 @@ class LogLoss(Local):
 
 @dataclass(eq=False, repr=False)
 class FocalLoss(Local):
-    """-(1 - q)^gamma ln q, for gamma >= 0. Its outputs are underconfident until Psi is applied.
+    """The focal loss, -(1 - q)^gamma ln q, of the label's probability q.
+
+    A model trained on it is underconfident until Psi is applied.
 
     From Lin et al., "Focal Loss for Dense Object Detection".
+
+    Args:
+        gamma: At least 0, which gives the cross-entropy. A larger one discounts easy rows more.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
 
     Example:
         >>> fastcal.losses.FocalLoss(gamma=2.0).psi(torch.tensor([0.5, 0.3, 0.2]))
@@ -65,7 +100,18 @@ class FocalLoss(Local):
 
 @dataclass(eq=False, repr=False)
 class InverseFocalLoss(Local):
-    """-(1 + q)^gamma ln q, for gamma in [0, 1]."""
+    """The inverse focal loss, -(1 + q)^gamma ln q, of the label's probability q.
+
+    Args:
+        gamma: From 0, which gives the cross-entropy, to 1.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.InverseFocalLoss(1)(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(1.0397)
+    """
 
     is_calm = True
     gamma: float = 0.5
@@ -85,10 +131,22 @@ class InverseFocalLoss(Local):
 
 @dataclass(eq=False, repr=False)
 class GeneralizedCELoss(Local):
-    """(1 - q^gamma) / gamma, for gamma in (0, 1). Its outputs are overconfident without Psi.
+    """The generalised cross-entropy, (1 - q^gamma) / gamma, of the label's probability q.
+
+    A model trained on it is overconfident until Psi is applied.
 
     From Zhang and Sabuncu, "Generalized Cross Entropy Loss for Training Deep Neural Networks with
     Noisy Labels".
+
+    Args:
+        gamma: Strictly between 0 and 1, whose limits are the cross-entropy and :class:`MAELoss`.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.GeneralizedCELoss(0.5)(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.5858)
     """
 
     is_calm = True

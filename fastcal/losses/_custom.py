@@ -24,6 +24,9 @@ class LocalLoss(Local):
         function: Maps a tensor of probabilities to their losses, element by element, with torch
             operations. It gets float64 values from 1e-154 to 1 - 2e-16, so it need not guard
             against 0 and 1.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
 
     Example:
         >>> fastcal.losses.LocalLoss(lambda q: 1 - q.sqrt()).is_calm

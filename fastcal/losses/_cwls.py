@@ -19,11 +19,13 @@ _ABSENT = -1.0  # in place of the loss of a class with no rows
 
 @dataclass(eq=False, repr=False)
 class CWLSLoss(Loss, SelfInitialising):
-    """The sum over classes of (1 + w_c) L_c, where L_c is the class's mean cross-entropy.
+    """Class-wise loss scaling: a weighted sum of each class's mean cross-entropy L_c.
 
-    w_c = beta (sigmoid(u_c / alpha) - 1/2) carries no gradient, and u is L standardised over the
-    classes in the batch. That sum is the ``"mean"`` reduction; ``"none"`` gives rows that average
-    to it. Every class counts alike, which shifts probabilities toward the rare ones.
+    It is the sum over classes of (1 + w_c) L_c. Here w_c = beta (sigmoid(u_c / alpha) - 1/2)
+    carries no gradient, and u is L standardised over the classes in the batch. That sum is the
+    ``"mean"`` reduction; ``"none"`` gives rows that average to it. Every class counts alike, which
+    shifts probabilities toward the rare ones.
+
     From Jung, Seo, Jeong and Choi, "Scaling of Class-wise Training Losses for Post-hoc
     Calibration".
 
@@ -32,6 +34,9 @@ class CWLSLoss(Loss, SelfInitialising):
         beta: The starting range of the weights, at most 2.
         fit: Whether to fit both, once, from the first two successive batches in training mode
             that have two classes in common.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
 
     Attributes:
         alpha_: The alpha in use, a buffer.

@@ -42,11 +42,11 @@ _EVIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
 
 @dataclass(eq=False, repr=False)
 class EvidentialLoss(Loss, SelfInitialising):
-    """A data term under Dirichlet(a), plus a penalty on evidence for the wrong classes.
+    """The evidential loss: a Dirichlet data term, plus a penalty on evidence for wrong classes.
 
-    It reads raw outputs z, not log-probabilities: a = 1 + evidence(z), and S is the sum of a. The
-    prediction is a / S, from :meth:`log_probs`. The penalty's weight is 0 until
-    :meth:`set_progress` is called, as ``Trainer`` does. From Sensoy, Kaplan and Kandemir,
+    It reads raw outputs z, not log-probabilities, as Dirichlet(a) with a = 1 + evidence(z). The
+    prediction is a / S, where S is the sum of a, from :meth:`log_probs`. The penalty's weight is 0
+    until :meth:`set_progress` is called, as ``Trainer`` does. From Sensoy, Kaplan and Kandemir,
     "Evidential Deep Learning to Quantify Classification Uncertainty".
 
     Args:
@@ -56,6 +56,13 @@ class EvidentialLoss(Loss, SelfInitialising):
             of 0. By default softplus for the squared error and otherwise exp. The paper's ReLU
             passes no gradient to a negative output, and can lose whole classes for good.
         annealing_epochs: The penalty's weight rises from 0 to 1 over this many epochs.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.EvidentialLoss(evidence="relu")(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.6667)
     """
 
     data_term: str = "squared"
@@ -73,7 +80,11 @@ class EvidentialLoss(Loss, SelfInitialising):
         self.register_buffer("epochs_done", torch.tensor(0.0))
 
     def set_progress(self, epochs_done: float) -> None:
-        """Moves the schedule. In evaluation mode it warns and does nothing."""
+        """Move the penalty's schedule. In evaluation mode this warns and does nothing.
+
+        Args:
+            epochs_done: The number of epochs so far, which may be fractional.
+        """
         epochs_done = check_number("epochs_done", epochs_done, 0)
         if self.training:
             self.epochs_done.fill_(epochs_done)
@@ -83,7 +94,14 @@ class EvidentialLoss(Loss, SelfInitialising):
             )
 
     def uncertainty(self, logits: Tensor) -> Tensor:
-        """C / S for each row: 1 without evidence, and toward 0 with much of it."""
+        """Return the uncertainty mass, C / S.
+
+        Args:
+            logits: Raw outputs, [..., C] or with the classes on ``class_dim``.
+
+        Returns:
+            A value for each row: 1 without evidence, and toward 0 with much of it.
+        """
         concentrations = self._concentrations(self._moved("logits", logits))
         return (concentrations != 0).sum(-1) / concentrations.sum(-1)
 

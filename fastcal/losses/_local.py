@@ -12,7 +12,9 @@ from fastcal.losses._probabilities import checked_probs, safe_log
 
 
 class Local(Loss):
-    """From Bao and Charoenphakdee, "Calm Composite Losses: Being Improper Yet Proper Composite".
+    """The base of the losses l(q) that depend only on the label's probability q.
+
+    From Bao and Charoenphakdee, "Calm Composite Losses: Being Improper Yet Proper Composite".
 
     Attributes:
         is_calm: Whether l' < 0, l'' > 0 and l' tends to -infinity at 0. Psi is then a bijection.

@@ -63,7 +63,11 @@ class Loss(nn.Module):
     def log_probs(self, logits: Tensor) -> Tensor:
         """Return the log-probabilities that a model trained with this loss predicts.
 
-        They have the shape of ``logits``, with the classes on the same axis.
+        Args:
+            logits: The model's outputs, [..., C] or with the classes on ``class_dim``.
+
+        Returns:
+            A tensor of the same shape, with the classes on the same axis.
         """
         return self._moved_back(self._log_probs(self._moved("logits", logits)))
 

@@ -23,6 +23,16 @@ class NaturalPosteriorLoss(Loss):
     :meth:`fastcal.nn.NaturalPosteriorHead.log_evidence`, and a = 1 + exp(logits). A row's total
     evidence is capped at exp(30). From Charpentier, Borchert, Zügner, Geisler and Günnemann,
     "Natural Posterior Network".
+
+    Args:
+        entropy_weight: At least 0. A larger one favours flatter Dirichlet distributions.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.NaturalPosteriorLoss(0)(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.8333)
     """
 
     entropy_weight: float = 1e-5

@@ -11,7 +11,19 @@ from fastcal.losses._log_space import log_complements, log_rest
 
 
 class MAELoss(Local):
-    """1 - q. Not calm: its minimiser puts everything on the likeliest class."""
+    """The mean absolute error, 1 - q, of the label's probability q.
+
+    It is not calm: its minimiser puts everything on the likeliest class.
+
+    Args:
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.MAELoss()(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.5000)
+    """
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         return log_rest(logits.log_softmax(-1), labels).exp()
@@ -22,7 +34,18 @@ class MAELoss(Local):
 
 @dataclass(eq=False, repr=False)
 class PowerLoss(Local):
-    """(1 - q)^gamma, for gamma > 0. Not calm."""
+    """The power loss, (1 - q)^gamma, of the label's probability q. It is not calm.
+
+    Args:
+        gamma: The exponent, above 0.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.PowerLoss(2)(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.2500)
+    """
 
     gamma: float = 2.0
 
@@ -38,7 +61,20 @@ class PowerLoss(Local):
 
 @dataclass(eq=False, repr=False)
 class TaylorCELoss(Local):
-    """The sum of (1 - q)^i / i for i = 1, ..., ``terms``, which tends to -ln q. Not calm."""
+    """The cross-entropy's Taylor series in the label's probability q, cut short.
+
+    It is the sum of (1 - q)^i / i for i = 1, ..., ``terms``, and is not calm.
+
+    Args:
+        terms: How many terms to keep, at least 1.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.TaylorCELoss(2)(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.6250)
+    """
 
     terms: int = 2
 

@@ -12,9 +12,21 @@ from fastcal.losses._loss import Loss
 
 @dataclass(eq=False, repr=False)
 class DualFocalLoss(Loss):
-    """-(1 - p_y + q)^gamma ln p_y, where q is the largest probability below p_y, or 0.
+    """The dual focal loss, -(1 - p_y + q)^gamma ln p_y.
+
+    Here p_y is the label's probability, and q the largest probability below it, or 0.
 
     From Tao, Dong and Xu, "Dual Focal Loss for Calibration".
+
+    Args:
+        gamma: At least 0, which gives the cross-entropy.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.DualFocalLoss(1)(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.3466)
     """
 
     gamma: float = 5.0
@@ -32,10 +44,23 @@ class DualFocalLoss(Loss):
 
 @dataclass(eq=False, repr=False)
 class BSCEGRALoss(Loss):
-    """-u ln p_y, where u is the beta-norm of e_y - p to the power gamma and carries no gradient.
+    """The cross-entropy, weighted by each row's generalised Brier score.
+
+    It is -u ln p_y, where u is the beta-norm of e_y - p to the power gamma and carries no gradient.
 
     The gradient is therefore not that of the value: use an optimiser without a line search.
     From Lin, Tao, Dong and Xu, "Uncertainty Weighted Gradients for Model Calibration".
+
+    Args:
+        gamma: At least 0, which gives the cross-entropy.
+        beta: The order of the norm, above 0.
+        reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
+        ignore_index: Rows with this label are left out.
+        class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+
+    Example:
+        >>> fastcal.losses.BSCEGRALoss(2, 2)(torch.zeros(1, 2), torch.tensor([0]))
+        tensor(0.3466)
     """
 
     gamma: float = 4.0

@@ -82,21 +82,35 @@ class AnchoredHead(Head):
         self.set_anchor(value)
 
     def set_anchor(self, value: float | str) -> None:
-        """Set :attr:`anchor`. Unlike an assignment, this reaches a head inside any wrapper."""
+        """Set :attr:`anchor`. Unlike an assignment, this reaches a head inside any wrapper.
+
+        Args:
+            value: A number in [0, 1], or ``"mean"``.
+        """
         if isinstance(value, str) and value != "mean":
             raise ValueError(f"anchor must be a number in [0, 1] or 'mean', got {value!r}")
         self._anchor = value if isinstance(value, str) else check_number("anchor", value, 0, 1)
 
     def get_extra_state(self) -> Tensor:
+        """Return the anchor for the ``state_dict``, with NaN for ``"mean"``."""
         # A tensor, so that formats which hold nothing else can save it.
         anchor = math.nan if self._anchor == "mean" else self._anchor
         return torch.tensor(anchor, dtype=torch.float64)
 
     def set_extra_state(self, state: Tensor) -> None:
+        """Restore the anchor from a ``state_dict``."""
         self.anchor = "mean" if state.isnan() else state.item()
 
     def raw(self, features: Tensor, anchors: Tensor | float | None = None) -> Tensor:
-        """Raw outputs: [..., K, width] at K anchors, or [..., width] at one, by default 1."""
+        """Return the family's parameters, laid out as in :meth:`DistributionHead.raw`.
+
+        Args:
+            features: Of shape [..., in_features].
+            anchors: As for :meth:`forward`, but 1 by default.
+
+        Returns:
+            [..., width] at one anchor, and [..., K, width] at K.
+        """
         self._check_features(features)
         if not isinstance(anchors, Tensor):
             anchor = 1.0 if anchors is None else check_number("anchors", anchors, 0, 1)
@@ -134,9 +148,16 @@ class AnchoredHead(Head):
 
     @torch.no_grad()
     def select_anchor(self, features: Tensor, labels: Tensor) -> float:
-        """Sets :attr:`anchor` to the one of 1, 0.95, ..., 0 with the least NLL, and returns it.
+        """Set :attr:`anchor` to the one of 1, 0.95, ..., 0 with the least NLL.
 
         Give it validation rows. ``Trainer`` does this after every epoch.
+
+        Args:
+            features: Of shape [..., in_features].
+            labels: Class indices [...]. Rows labelled -100 are left out.
+
+        Returns:
+            The chosen anchor.
         """
         self._check_features(features)
         labels = class_indices(labels, "features", features, self.num_classes, IGNORE_INDEX)

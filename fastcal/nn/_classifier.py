@@ -11,8 +11,9 @@ from fastcal.objectives import LossObjective, Objective, is_anchored, resolve
 
 
 class Classifier(nn.Module):
-    """``model(x)`` gives log-probabilities, and ``model(x, labels)`` the training loss.
+    """A backbone, a head and a training objective as one module.
 
+    ``model(x)`` gives log-probabilities, and ``model(x, labels)`` the training loss.
     Both go through ``forward``, so DistributedDataParallel and ``torch.compile`` see all of it.
     The probabilities are the ones to deploy: with a calm loss, Psi is already applied.
 
@@ -62,13 +63,30 @@ class Classifier(nn.Module):
         return head
 
     def forward(self, x: Any, labels: Tensor | None = None) -> Tensor:
+        """Return the predicted log-probabilities or, given labels, the training loss.
+
+        Args:
+            x: Whatever the backbone takes.
+            labels: Class indices, one for each row of features.
+
+        Returns:
+            [..., C] without labels, and a scalar with them.
+        """
         features = self.backbone(x)
         if labels is None:
             return self.log_probs_from(features)
         return self.objective(self.head, features, labels)
 
     def log_probs_from(self, features: Tensor, anchors: Tensor | None = None) -> Tensor:
-        """``model(x)`` from the backbone's features: [N, C], or [N, K, C] at ``anchors``."""
+        """Return what ``model(x)`` does, from features that the backbone has already given.
+
+        Args:
+            features: Of shape [..., in_features].
+            anchors: For an anchored head, [K] or [..., K]; by default its own anchor.
+
+        Returns:
+            Log-probabilities [..., C], or [..., K, C] at ``anchors``.
+        """
         if anchors is not None and not is_anchored(self.head):
             raise TypeError(f"anchors need an AnchoredHead, got {type(self.head).__name__}")
         if isinstance(self.objective, LossObjective):
@@ -76,7 +94,11 @@ class Classifier(nn.Module):
         return self.head(features) if anchors is None else self.head(features, anchors=anchors)
 
     def set_progress(self, epochs_done: float) -> None:
-        """Tells a loss with a schedule how many epochs are done. ``Trainer`` calls this."""
+        """Move the schedule of a loss that has one. ``Trainer`` calls this before each step.
+
+        Args:
+            epochs_done: The number of epochs so far, which may be fractional.
+        """
         if isinstance(self.loss, EvidentialLoss):
             self.loss.set_progress(epochs_done)
 

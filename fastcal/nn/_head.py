@@ -8,7 +8,7 @@ from fastcal.ops import HEAD_PARAMS, head_log_probs, head_widths, threshold
 
 
 class Head(nn.Module):
-    """Maps features to raw outputs, a block of columns for each parameter of the family."""
+    """The base of all heads, whose raw outputs hold a block of columns for each parameter."""
 
     def __init__(self, in_features: int, num_classes: int, family: str, t0: float | None) -> None:
         super().__init__()
@@ -20,6 +20,7 @@ class Head(nn.Module):
 
     @property
     def out_features(self) -> int:
+        """The number of classes, under the name that ``nn.Linear`` gives it."""
         return self.num_classes
 
     def extra_repr(self) -> str:
@@ -57,7 +58,7 @@ class _BlockLinear(nn.Module):
 
 
 class DistributionHead(Head):
-    """Replaces a classifier's last ``nn.Linear``, and returns log-probabilities.
+    """A replacement for a classifier's last ``nn.Linear`` that returns log-probabilities.
 
     Log-probabilities are valid logits, so ``F.cross_entropy`` and ``softmax`` still apply.
 
@@ -101,15 +102,29 @@ class DistributionHead(Head):
         self.hidden = nn.Sequential(nn.Linear(in_features, width), nn.ReLU(), nn.Dropout(dropout))
 
     def raw(self, features: Tensor) -> Tensor:
-        """The family's parameters side by side, with positive ones as logarithms.
+        """Return the family's parameters side by side, with positive ones as logarithms.
 
         For the ALD that is the [..., 3C] that :func:`fastcal.ald_nll` takes.
+
+        Args:
+            features: Of shape [..., in_features].
+
+        Returns:
+            [..., width], with a block of columns for each parameter.
         """
         self._check_features(features)
         return self.output(self.hidden(features))
 
     def forward(self, features: Tensor, *, output: str = "log_probs") -> Tensor:
-        """Return log-probabilities [..., C], or with ``output="raw"`` what :meth:`raw` gives."""
+        """Return the log-probabilities of the classes.
+
+        Args:
+            features: Of shape [..., in_features].
+            output: ``"raw"`` gives the result of :meth:`raw` instead, with the module's hooks run.
+
+        Returns:
+            [..., C] for log-probabilities.
+        """
         check_choice("output", output, ("log_probs", "raw"))
         raw = self.raw(features)
         return raw if output == "raw" else self._log_probs(raw)

@@ -51,14 +51,27 @@ class NaturalPosteriorHead(Head):
         self.flow = RadialFlow(latent_features, check_integer("flow_layers", flow_layers, 1))
 
     def log_density(self, features: Tensor) -> Tensor:
-        """The flow's log-density of each row's latent vector. It is low for an unfamiliar row."""
+        """Return the flow's log-density of each row's latent vector.
+
+        Args:
+            features: Of shape [..., in_features].
+
+        Returns:
+            A value for each row [...], which is low for an unfamiliar one.
+        """
         self._check_features(features)
         return self.flow(self.latent(features))
 
     def log_evidence(self, features: Tensor) -> Tensor:
-        """ln(N s), [..., C], with ln N kept within 30 of 0.
+        """Return each class's log-evidence, ln(N s), with ln N kept within 30 of 0.
 
         Its argmax is the predicted class even where the probabilities have rounded to uniform.
+
+        Args:
+            features: Of shape [..., in_features].
+
+        Returns:
+            [..., C], which is what :class:`fastcal.losses.NaturalPosteriorLoss` takes.
         """
         self._check_features(features)
         latent = self.latent(features)
@@ -67,11 +80,20 @@ class NaturalPosteriorHead(Head):
         return log_total.unsqueeze(-1) + computable(self.output(latent))[0].log_softmax(-1)
 
     def raw(self, features: Tensor) -> Tensor:
-        """ln(1 + N s): logits of the prediction."""
+        """Return ln(1 + N s), the logits [..., C] of the prediction."""
         return -nn.functional.logsigmoid(-self.log_evidence(features))
 
     def forward(self, features: Tensor, *, output: str = "log_probs") -> Tensor:
-        """Return log-probabilities [..., C], or what the method that ``output`` names gives."""
+        """Return the log-probabilities of the classes.
+
+        Args:
+            features: Of shape [..., in_features].
+            output: ``"raw"``, ``"log_evidence"`` or ``"log_density"`` gives the result of that
+                method instead, with the module's hooks run.
+
+        Returns:
+            [..., C] for log-probabilities.
+        """
         check_choice("output", output, ("log_probs", "raw", "log_evidence", "log_density"))
         if output == "log_probs":
             return self.raw(features).log_softmax(-1)

@@ -25,6 +25,7 @@ class RadialFlow(SelfInitialising):
         self.reset_parameters()
 
     def forward(self, points: Tensor) -> Tensor:
+        """Return the log-density [...] of points [..., features]."""
         images, log_determinant = self.transform(points)
         log_normal = -(images.square() + math.log(2 * math.pi)).sum(-1) / 2
         return log_normal + log_determinant

@@ -6,7 +6,17 @@ from fastcal._core import check_integer, check_number
 
 
 class ResidualFeatures(nn.Module):
-    """dropout(ReLU(Wx + b) + Px), the features of :class:`fastcal.TabularClassifier`."""
+    """The backbone of :class:`fastcal.TabularClassifier`: dropout(ReLU(Wx + b) + Px).
+
+    Args:
+        in_features: The number of columns.
+        out_features: The width of the features.
+        dropout: The share of features that is dropped in training.
+
+    Example:
+        >>> fastcal.nn.ResidualFeatures(4, 16)(torch.zeros(8, 4)).shape
+        torch.Size([8, 16])
+    """
 
     def __init__(self, in_features: int, out_features: int, *, dropout: float = 0.5) -> None:
         super().__init__()
@@ -17,4 +27,5 @@ class ResidualFeatures(nn.Module):
         self.dropout = nn.Dropout(check_number("dropout", dropout, 0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the features [..., out_features] of rows [..., in_features]."""
         return self.dropout(self.linear(x).relu() + self.projection(x))

@@ -52,12 +52,28 @@ def training_log_probs(head: HeadLike, features: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Objective:
+    """The base of all training objectives.
+
+    Args:
+        ignore_index: Rows with this label are left out.
+    """
+
     ignore_index: int = IGNORE_INDEX
 
     def __post_init__(self) -> None:
         check_integer("ignore_index", self.ignore_index)
 
     def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
+        """Return a batch's loss.
+
+        Args:
+            head: A head from :mod:`fastcal.nn`.
+            features: Of shape [..., in_features].
+            labels: Class indices [...].
+
+        Returns:
+            A scalar: the mean over the rows that are not ignored.
+        """
         raise NotImplementedError
 
     def _check_head(self, head: HeadLike) -> None:
@@ -78,7 +94,11 @@ class NLL(Objective):
     """The mean negative log-likelihood. An anchored head is read at the anchor 1.
 
     Args:
-        ignore_index: Rows with this label are left out, in this and every objective.
+        ignore_index: Rows with this label are left out.
+
+    Example:
+        >>> head, labels = fastcal.nn.DistributionHead(16, 3), torch.arange(8) % 3
+        >>> fastcal.objectives.NLL()(head, torch.zeros(8, 16), labels).backward()
     """
 
     def __call__(self, head: HeadLike, features: Tensor, labels: Tensor) -> Tensor:
@@ -87,12 +107,19 @@ class NLL(Objective):
 
 @dataclass(frozen=True)
 class MMD(Objective):
-    """NLL + alpha :func:`fastcal.smmd_loss`, with that function's options.
+    """The NLL plus ``alpha`` times the kernel calibration error, :func:`fastcal.smmd_loss`.
 
     Args:
+        alpha: The weight of the calibration error, at least 0.
+        level: As for :func:`fastcal.smmd_loss`, like ``kernel`` and ``bandwidth``.
         global_batch: Under ``torch.distributed``, takes both terms over the rows of all ranks, so
             that pairs across ranks count too. Every rank must then take the loss at each step,
             and all get the same value. In a single process it changes nothing.
+        ignore_index: Rows with this label are left out.
+
+    Example:
+        >>> head, labels = fastcal.nn.DistributionHead(16, 3), torch.arange(8) % 3
+        >>> fastcal.objectives.MMD(alpha=0.5)(head, torch.zeros(8, 16), labels).backward()
     """
 
     alpha: float = 0.1
@@ -138,6 +165,11 @@ class ICALD(Objective):
             Sheng and Henao draw 5 for tables, 10 for images and 15 for text. Like dropout, the
             draws come from torch's generator, which ``Trainer`` seeds and restores.
         gradient_scale: The share of the penalty's gradient that reaches the backbone.
+        ignore_index: Rows with this label are left out.
+
+    Example:
+        >>> head, labels = fastcal.nn.AnchoredHead(16, 3), torch.arange(8) % 3
+        >>> fastcal.objectives.ICALD(anchors=10)(head, torch.zeros(8, 16), labels).backward()
     """
 
     beta: float = 0.1

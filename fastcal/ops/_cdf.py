@@ -71,7 +71,9 @@ def _normalise(family: str, readout: str, params: Sequence[Tensor], t0: float | 
 
 
 def cdf_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
-    """p_c = F(t0; class c's parameters) / sum_j F(t0; class j's parameters).
+    """Return class probabilities from one distribution of a family per class.
+
+    p_c = F(t0; class c's parameters) / sum_j F(t0; class j's parameters).
 
     Args:
         family: With its parameters: ``"ald"`` (theta, sigma, kappa), ``"normal"`` (mu, sigma),
@@ -79,21 +81,47 @@ def cdf_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
             ``"weibull"`` (scale, shape).
         params: Each of shape [..., C].
         t0: Where the CDFs are taken; by default the family's own point.
+
+    Returns:
+        [..., C], in float64 if a parameter is, and otherwise in float32.
+
+    Example:
+        >>> fastcal.cdf_probs("logistic", torch.tensor([-1.0, -100.0]), torch.ones(2))
+        tensor([0.3333, 0.6667])
     """
     return _normalise(family, "probs", params, t0)
 
 
 def cdf_log_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
-    """The logarithm of :func:`cdf_probs`, which stays exact where that underflows."""
+    """Return the logarithm of :func:`cdf_probs`, which stays exact where that underflows.
+
+    It takes the same arguments.
+
+    Returns:
+        [..., C], in float64 if a parameter is, and otherwise in float32.
+    """
     return _normalise(family, "log_probs", params, t0)
 
 
 def anchor_penalty(
     family: str, *params: Tensor, anchors: Tensor, t0: float | None = None
 ) -> Tensor:
-    """:func:`icald_penalty` for any family.
+    """Return :func:`icald_penalty` for any family.
 
     ``"softmax"`` takes logits, and ``"gumbel"`` logits and a scale [N, K, 1] to divide them by.
+
+    Args:
+        family: One of :func:`cdf_probs`'s, ``"softmax"`` or ``"gumbel"``.
+        params: The family's parameters at each anchor, [N, K, C] or [..., K, C].
+        anchors: [N, K], or [K] if all rows share them.
+        t0: Where the CDFs are taken; by default the family's own point.
+
+    Returns:
+        A scalar.
+
+    Example:
+        >>> fastcal.anchor_penalty("softmax", torch.zeros(8, 1, 4), anchors=torch.ones(1))
+        tensor(0.7500)
     """
     check_choice("family", family, HEAD_PARAMS)
     inputs, point = _parameters(family, params), threshold(family, t0)
@@ -114,7 +142,7 @@ def anchor_penalty(
 
 
 def ald_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> Tensor:
-    """Class probabilities from one asymmetric Laplace distribution (ALD) per class.
+    """Return class probabilities from one asymmetric Laplace distribution (ALD) per class.
 
     p_c = F_c(t0) / sum_j F_j(t0). With d = sqrt(2) (t - theta) / sigma, F(t) is
     1 - exp(-kappa d) / (1 + kappa^2) for d > 0 and kappa^2 exp(d / kappa) / (1 + kappa^2)
@@ -141,7 +169,12 @@ def ald_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> T
 
 
 def ald_log_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> Tensor:
-    """The logarithm of :func:`ald_probs`, which stays exact where that underflows.
+    """Return the logarithm of :func:`ald_probs`, which stays exact where that underflows.
+
+    It takes the same arguments.
+
+    Returns:
+        [..., C], in float64 if a parameter is, and otherwise in float32.
 
     Example:
         >>> theta, ones = torch.tensor([0.0, 500.0]), torch.ones(2)
@@ -159,7 +192,9 @@ def ald_nll(
     reduction: str = "mean",
     ignore_index: int = IGNORE_INDEX,
 ) -> Tensor:
-    """The negative log-likelihood of raw ALD head outputs, as ``F.cross_entropy`` is of logits.
+    """Return the negative log-likelihood of raw ALD head outputs.
+
+    It is to them what ``F.cross_entropy`` is to logits.
 
     Args:
         raw: [..., 3C]: every class's theta, then every log sigma, then every log kappa. The
@@ -168,6 +203,9 @@ def ald_nll(
         t0: Where the CDFs are taken.
         reduction: ``"mean"``, ``"sum"`` or ``"none"``.
         ignore_index: Rows with this label are left out.
+
+    Returns:
+        A scalar, or with ``reduction="none"`` a value for each label.
 
     Example:
         >>> fastcal.ald_nll(torch.zeros(8, 3 * 2), torch.ones(8, dtype=torch.long))
@@ -179,7 +217,7 @@ def ald_nll(
 def icald_penalty(
     theta: Tensor, sigma: Tensor, kappa: Tensor, anchors: Tensor, t0: float = 0.5
 ) -> Tensor:
-    """The mean over rows and anchors q of |max_c p_c - q|, with p from :func:`ald_probs`.
+    """Return the mean over rows and anchors q of |max_c p_c - q|, with p from :func:`ald_probs`.
 
     It uses no labels: it says that confidence follows the anchor, not that it matches accuracy.
 
@@ -189,6 +227,9 @@ def icald_penalty(
         kappa: Asymmetries, of the same shape.
         anchors: [N, K], or [K] if all rows share them.
         t0: Where the CDFs are taken.
+
+    Returns:
+        A scalar.
 
     Example:
         >>> ones = torch.ones(8, 2, 4)

@@ -29,7 +29,7 @@ median_op = FusedOp(
 
 
 def median_bandwidth(points: Tensor) -> Tensor:
-    """The lower median of the nonzero Euclidean distances between pairs of points.
+    """Return the lower median of the nonzero Euclidean distances between pairs of points.
 
     It is exact, not sampled, and takes memory in proportion to the points. On the CPU, points
     with one coordinate take O(N log N) time.

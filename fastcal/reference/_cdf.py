@@ -9,7 +9,10 @@ from fastcal.reference._families import FAMILIES
 
 
 def cdf_log_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
-    """log(F_c(t0) / sum_j F_j(t0)), and NaN in a row with a scale that is not positive."""
+    """Return :func:`fastcal.cdf_log_probs` in plain PyTorch, with its arguments unchecked.
+
+    It is log(F_c(t0) / sum_j F_j(t0)), and NaN in a row with a scale that is not positive.
+    """
     spec = FAMILIES[family]
     valid = [
         param * torch.where(param > 0, 1, math.nan).to(param.dtype) if positive else param
@@ -19,6 +22,7 @@ def cdf_log_probs(family: str, *params: Tensor, t0: float | None = None) -> Tens
 
 
 def cdf_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
+    """Return :func:`fastcal.cdf_probs` in plain PyTorch, with its arguments unchecked."""
     return cdf_log_probs(family, *params, t0=t0).exp()
 
 
@@ -37,6 +41,7 @@ def anchor_gaps(log_probs: Tensor, anchors: Tensor) -> Tensor:
 def anchor_penalty(
     family: str, *params: Tensor, anchors: Tensor, t0: float | None = None
 ) -> Tensor:
+    """Return :func:`fastcal.anchor_penalty` in plain PyTorch, with its arguments unchecked."""
     if family not in FAMILIES:
         return anchor_gaps(softmax_log_probs(*params), anchors).mean()
     return anchor_gaps(cdf_log_probs(family, *params, t0=t0), anchors).mean()
@@ -74,10 +79,12 @@ def head_nll(
 
 
 def ald_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> Tensor:
+    """Return :func:`fastcal.ald_probs` in plain PyTorch, with its arguments unchecked."""
     return cdf_probs("ald", theta, sigma, kappa, t0=t0)
 
 
 def ald_log_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> Tensor:
+    """Return :func:`fastcal.ald_log_probs` in plain PyTorch, with its arguments unchecked."""
     return cdf_log_probs("ald", theta, sigma, kappa, t0=t0)
 
 
@@ -89,10 +96,12 @@ def ald_nll(
     reduction: str = "mean",
     ignore_index: int = -100,
 ) -> Tensor:
+    """Return :func:`fastcal.ald_nll` in plain PyTorch, with its arguments unchecked."""
     return head_nll("ald", raw, labels, t0, reduction, ignore_index)
 
 
 def icald_penalty(
     theta: Tensor, sigma: Tensor, kappa: Tensor, anchors: Tensor, t0: float = 0.5
 ) -> Tensor:
+    """Return :func:`fastcal.icald_penalty` in plain PyTorch, with its arguments unchecked."""
     return anchor_penalty("ald", theta, sigma, kappa, anchors=anchors, t0=t0)

@@ -46,7 +46,10 @@ def _median_distance(points: Tensor, counted: Tensor) -> Tensor:
 
 
 def median_bandwidth(points: Tensor) -> Tensor:
-    """The lower median of the nonzero distances over pairs i < j, and 1 if there are none."""
+    """Return :func:`fastcal.median_bandwidth` in plain PyTorch, with its arguments unchecked.
+
+    It is the lower median of the nonzero distances over pairs i < j, and 1 if there are none.
+    """
     points = points[:, None] if points.ndim == 1 else points
     return _median_distance(points, torch.ones_like(points[:, 0], dtype=torch.bool))
 
@@ -101,7 +104,10 @@ def smmd_loss(
     class_dim: int | None = None,
     ignore_index: int = -100,
 ) -> Tensor:
-    """The mean over i != j of k(z_i, z_j) <r_i, r_j>, with r a target minus its point z."""
+    """Return :func:`fastcal.smmd_loss` in plain PyTorch, with its arguments unchecked.
+
+    It is the mean over i != j of k(z_i, z_j) <r_i, r_j>, with r a target minus its point z.
+    """
     probs = probs.movedim(class_axis("probs", probs.shape, labels.shape, class_dim), -1)
     labels = labels.flatten()
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
@@ -152,7 +158,10 @@ def mmce_loss(
     class_dim: int | None = None,
     ignore_index: int = -100,
 ) -> Tensor:
-    """The root of the sum over all i and j of w_i w_j exp(-|f_i - f_j| / bandwidth)."""
+    """Return :func:`fastcal.mmce_loss` in plain PyTorch, with its arguments unchecked.
+
+    It is the root of the sum over all i and j of w_i w_j exp(-|f_i - f_j| / bandwidth).
+    """
     probs = probs.movedim(class_axis("probs", probs.shape, labels.shape, class_dim), -1)
     confidence, right, counted, valid = top_label_pairs(probs, labels.flatten(), ignore_index)
     rights, wrongs = (counted & right).sum(), (counted & ~right).sum()

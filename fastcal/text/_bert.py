@@ -84,12 +84,21 @@ class BertFeatures(nn.Module):
         return 2e-5 if any(weight.requires_grad for weight in self._pretrained) else None
 
     def train(self, mode: bool = True) -> "BertFeatures":
+        """Set the mode, but keep a frozen encoder in evaluation mode."""
         super().train(mode)
         if not any(parameter.requires_grad for parameter in self.encoder.parameters()):
             self.encoder.eval()
         return self
 
     def forward(self, tokens: Mapping[str, Tensor]) -> Tensor:
+        """Return the features of a batch of texts.
+
+        Args:
+            tokens: What ``collate`` or the tokenizer gives, padded on either side.
+
+        Returns:
+            Features [N, out_features].
+        """
         if not isinstance(tokens, Mapping) or "input_ids" not in tokens:
             raise TypeError(
                 f"tokens must be a tokenizer's output, with 'input_ids', got a "

@@ -52,7 +52,7 @@ def fit_natural_posterior(
     random_state: int | None = None,
     progress: bool | None = None,
 ) -> dict[str, Trainer]:
-    """Trains a model with a :class:`fastcal.nn.NaturalPosteriorHead` in place, with Adam.
+    """Train a model with a :class:`fastcal.nn.NaturalPosteriorHead` in place, with Adam.
 
     First the flow alone maximises the density of the latent vectors, then the whole model trains
     on its objective, and then the flow alone again, from the epoch with the best validation NLL.

@@ -62,6 +62,12 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         scaler_: Turns X into the inputs of ``model_``. It is fitted without the validation rows.
         history_: As :attr:`fastcal.Trainer.history`.
         best_epoch_: The epoch whose weights are kept.
+
+    Example:
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> classifier = fastcal.TabularClassifier(max_epochs=20, random_state=0).fit(X, y)
+        >>> classifier.predict_proba(X).shape
+        (4, 2)
     """
 
     family: str = "ald"
@@ -83,10 +89,17 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
     progress: bool | None = None
 
     def fit(self, X: Any, y: Any) -> "TabularClassifier":
-        """Trains on X [N, d] and labels y [N].
+        """Train a new network.
 
         If it is stopped by an error or Ctrl-C, the best epoch so far is kept; before the end of the
         first epoch, an earlier fit stays as it was.
+
+        Args:
+            X: An array or data frame of numbers [N, d], with none missing.
+            y: Labels [N] of any kind.
+
+        Returns:
+            This classifier.
         """
         before = dict(vars(self))
         try:
@@ -97,6 +110,7 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of :meth:`predict_proba`, which are at least -700."""
         check_is_fitted(self)
         _tables.reject_text_columns(X)
         X = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite=False)
@@ -107,15 +121,27 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         return log_probs.clip(min=_LEAST_LOG_PROBABILITY)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[N, C], with columns in the order of ``classes_``."""
+        """Return the probability of each class.
+
+        Args:
+            X: An array or data frame of numbers [N, d], with the columns of the fit.
+
+        Returns:
+            An array [N, C], with columns in the order of ``classes_``.
+        """
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return the likeliest of ``classes_`` for each row of X [N, d]."""
         columns = self.predict_log_proba(X).argmax(1)
         return self.classes_[columns]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the fitted classifier to one file, which :func:`fastcal.load` opens."""
+        """Write the fitted classifier to one file, which :func:`fastcal.load` opens.
+
+        Args:
+            path: The file, which is replaced at once or not at all.
+        """
         check_is_fitted(self)
         save_content(path, _tabular_network.TABULAR_KIND, _tabular_network.pack(self))
 

@@ -34,7 +34,7 @@ from fastcal.training._updates import (
 
 
 class Trainer:
-    """Trains a :class:`fastcal.nn.Classifier` in place, on its own objective.
+    """A loop that trains a :class:`fastcal.nn.Classifier` in place, on its own objective.
 
     Args:
         model: The classifier. It may be compiled, or wrapped in DistributedDataParallel. A
@@ -62,6 +62,12 @@ class Trainer:
             the ``learning_rate`` that it began with; with validation data also ``val_nll``,
             ``val_accuracy``, ``val_ece``, ``val_brier`` and a selected ``anchor``.
         best_epoch: The epoch whose weights the model has, or 0 for those that it started with.
+
+    Example:
+        >>> model = fastcal.nn.Classifier(torch.nn.Linear(4, 8), fastcal.nn.DistributionHead(8, 3))
+        >>> batches = [(torch.randn(6, 4), torch.arange(6) % 3)]
+        >>> fastcal.Trainer(model, max_epochs=2).fit(batches).predict_proba(batches).shape
+        torch.Size([6, 3])
     """
 
     def __init__(
@@ -110,6 +116,7 @@ class Trainer:
 
     @property
     def device(self) -> torch.device:
+        """The device that the model is on."""
         return next(self.model.parameters()).device
 
     def fit(
@@ -119,14 +126,19 @@ class Trainer:
         *,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> "Trainer":
-        """Trains on loaders of ``(inputs, labels)``, and leaves the model in evaluation mode.
+        """Train the model, and leave it in evaluation mode.
 
         The model ends with the weights and anchor of the epoch with the best validation NLL, or
         without validation data of the last whole epoch. That holds after an error or Ctrl-C too.
 
         Args:
+            train_loader: Yields batches of ``(inputs, labels)``, or dicts with the key ``labels``.
+            val_loader: The same, to choose the best epoch and to stop early.
             checkpoint: A file that is replaced after each epoch. If it exists, the fit goes on
                 from there, and ends as it would have without the break.
+
+        Returns:
+            This trainer.
 
         Raises:
             RuntimeError: A loss was not finite.
@@ -173,9 +185,15 @@ class Trainer:
 
     @torch.no_grad()
     def predict_proba(self, loader: Iterable[Any]) -> Tensor:
-        """Probabilities [N, C] on the CPU, for a loader of inputs or of ``(inputs, labels)``.
+        """Return the model's class probabilities for a loader's rows.
 
         Each rank predicts on its own, for the rows that its loader yields.
+
+        Args:
+            loader: Yields batches of inputs, or of ``(inputs, labels)``.
+
+        Returns:
+            Probabilities [N, C], on the CPU.
         """
         check_loader("loader", loader)
         parallel, device = unwrap(self.model)[1], self.device

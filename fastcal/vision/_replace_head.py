@@ -49,7 +49,7 @@ def replace_head(
     head: Callable[..., Head] | None = None,
     **head_options: Any,
 ) -> Classifier:
-    """A :class:`fastcal.nn.Classifier` made of a copy of ``model`` and a new last layer.
+    """Return a :class:`fastcal.nn.Classifier` made of a copy of ``model`` and a new last layer.
 
     The copy keeps the weights, and which of them are frozen. Auxiliary classifiers are dropped.
     The head takes the device and dtype of the layer that it replaces. ``model`` is not changed.
@@ -61,6 +61,9 @@ def replace_head(
         head: The class of the new head; by default ``AnchoredHead`` if the objective is ICALD,
             and otherwise ``DistributionHead``.
         **head_options: For that class, such as ``family``.
+
+    Returns:
+        The classifier, in the mode that ``model`` is in.
 
     Example:
         >>> model = fastcal.vision.replace_head(torchvision.models.resnet18(), 10)

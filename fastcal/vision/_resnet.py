@@ -54,6 +54,7 @@ class ResNet50Features(nn.Module):
             self.resnet.maxpool = nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the features [N, out_features] of images [N, 3, H, W]."""
         check_floats("images", images)
         if images.ndim != 4 or images.shape[1] != 3:
             raise ValueError(f"images must have shape [N, 3, H, W], got {tuple(images.shape)}")
