@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
@@ -72,8 +72,9 @@ class Loss(nn.Module):
         return self._moved_back(self._log_probs(self._moved("logits", logits)))
 
     def extra_repr(self) -> str:
-        usual = {"reduction": "mean", "ignore_index": IGNORE_INDEX, "class_dim": None}.items()
-        return ", ".join(f"{k}={v!r}" for k, v in self._settings().items() if (k, v) not in usual)
+        usual = {field.name: field.default for field in fields(Loss)}
+        own_first = sorted(self._settings().items(), key=lambda item: item[0] in usual)
+        return ", ".join(f"{k}={v!r}" for k, v in own_first if (k, v) not in usual.items())
 
     def _configure(self) -> None:
         """Check a subclass's options, and register its buffers."""
