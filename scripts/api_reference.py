@@ -87,16 +87,20 @@ def parameters(function: ast.FunctionDef) -> str:
 
 
 def fields(classes: list[ast.ClassDef]) -> str:
-    """Those of a named tuple or a dataclass. The objectives' base has keywords only."""
-    found = []
+    """The arguments of a named tuple or a dataclass. A subclass may take back a base's field."""
+    positional, keywords, seen = [], [], set()
     for node in classes:
-        if node is not classes[0] and "*" not in found:
-            found.append("*")
+        only_keywords = any("kw_only=True" in ast.unparse(x) for x in node.decorator_list)
         for field in (item for item in node.body if isinstance(item, ast.AnnAssign)):
-            default = f"={ast.unparse(field.value)}" if field.value else ""
-            name = ast.unparse(field.target)
-            found.append("*" if name == "_" else name + default)
-    return ", ".join(found)
+            name, text = ast.unparse(field.target), ast.unparse(field)
+            only_keywords |= name == "_"
+            if not (name in seen or name.startswith("_") or "init=False" in text):
+                default = ast.unparse(field.value) if field.value else ""
+                is_keyword = only_keywords and "kw_only=False" not in default
+                shown = f"{name}={default}" if default and "field(" not in default else name
+                (keywords if is_keyword else positional).append(shown)
+            seen.add(name)
+    return ", ".join([*positional, "*", *keywords] if keywords else positional)
 
 
 def signature(module: str, node: Definition) -> str:
@@ -107,7 +111,8 @@ def signature(module: str, node: Definition) -> str:
         if isinstance(item, ast.FunctionDef) and item.name == "__init__":
             given = parameters(item)
             return node.name if given.startswith("_") else f"{node.name}({given})"
-    is_record = node.decorator_list or "NamedTuple" in map(ast.unparse, node.bases)
+    is_dataclass = any(ancestor.decorator_list for ancestor in classes)
+    is_record = is_dataclass or "NamedTuple" in map(ast.unparse, node.bases)
     return f"{node.name}({fields(classes)})" if is_record else node.name
 
 
