@@ -17,9 +17,11 @@ HEADLINES = {
     "`smmd_loss` 4096 x 10": ["eager", "compiled"],
     "`smmd_loss` 4096 x 100": ["eager", "compiled"],
     "`ece` 50,000 x 1000 logits": ["torchmetrics"],
+    "`ece` 1536 x 50,257 bfloat16 logits": ["torchmetrics"],
+    "`Accumulator.update` 1536 x 50,257 bfloat16 logits": ["torchmetrics' ECE"],
     "`temperature` 50,000 x 1000": ["probmetrics", "scikit-learn"],
 }
-CHARTED = ("cdf", "smmd", "training", "metrics", "calibrators")
+CHARTED = ("cdf", "smmd", "training", "metrics", "large", "calibrators")
 
 
 @dataclasses.dataclass
@@ -97,7 +99,7 @@ def machine():
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return (
         f"{model[1] if model else platform.processor()}, {fastcal.build_info()['isa'].upper()}, "
-        f"{torch.get_num_threads()} threads{gpu}, torch {torch.__version__}, float32."
+        f"{torch.get_num_threads()} threads{gpu}, torch {torch.__version__}."
     )
 
 

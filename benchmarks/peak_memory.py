@@ -1,14 +1,15 @@
 """Prints the megabytes that a call adds to a fresh Linux process.
 
-Usage: python benchmarks/peak_memory.py ald_probs|ald_nll|smmd_loss|kce|ece|temperature ROWS CLASSES
+Usage: python benchmarks/peak_memory.py JOB ROWS CLASSES, with a name from JOBS below.
 """
 
 import ctypes
 import re
+import subprocess
 import sys
 from pathlib import Path
 
-from workloads import predictions, step_of
+from workloads import predictions, step_of, token_logits
 
 import fastcal
 
@@ -33,9 +34,34 @@ def temperature(rows, classes):
     return lambda: fastcal.calibrate(logits, labels, "temperature", from_logits=True).temperature_
 
 
+def accumulate(logits, labels, **options):
+    accumulator = fastcal.metrics.Accumulator(**options)
+    accumulator.update(logits, labels)
+    return accumulator
+
+
+def on_tokens(function, **options):
+    def job(rows, classes):
+        logits, labels = token_logits(rows, classes)
+        return lambda: function(logits, labels, from_logits=True, **options)
+
+    return job
+
+
 # Each takes a size, makes the data and gives the call.
 JOBS = {name: op(name) for name in ("ald_probs", "ald_nll", "smmd_loss")}
 JOBS |= {"kce": kce, "ece": ece, "temperature": temperature}
+JOBS |= {
+    "token_ece": on_tokens(fastcal.metrics.ece),
+    "token_update": on_tokens(accumulate),
+    "token_temperature": on_tokens(fastcal.calibrate, method="temperature"),
+    "token_auto": on_tokens(fastcal.calibrate, random_state=0),
+}
+
+
+def added(name, rows, classes):
+    """Runs this script."""
+    return float(subprocess.check_output([sys.executable, __file__, name, str(rows), str(classes)]))
 
 
 def megabytes(field):

@@ -1,4 +1,4 @@
-"""The three targets for an H100. Answers are checked first, and times come from CUDA events."""
+"""The targets for an H100. Answers are checked first, and times come from CUDA events."""
 
 import functools
 import statistics
@@ -134,4 +134,21 @@ def test_ddso_step_in_a_graph(notes):
     notes.append(
         f"DDSO step at batch 128, captured in one CUDA graph: {1e3 * replayed:.3f} ms, "
         f"against {1e3 * eager:.3f} ms without"
+    )
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(16384, 50257), (2**24, 19)])
+def test_row_pass_against_copy_bandwidth(notes, rows, classes):
+    torch.manual_seed(0)
+    logits = 4 * torch.randn(rows, classes, device=DEVICE, dtype=torch.bfloat16)
+    labels = torch.randint(classes, (rows,), device=DEVICE)
+    stats = functools.partial(fastcal.row_stats, logits, labels)
+    expected = F.cross_entropy(logits[::37].double(), labels[::37], reduction="none")
+    assert_same([stats().nll[::37]], [expected], 1e-5)
+    accumulator = fastcal.metrics.Accumulator(from_logits=True)
+    copy = seconds(functools.partial(torch.empty_like(logits).copy_, logits)) / 2
+    update = seconds(lambda: accumulator.update(logits, labels))
+    notes.append(
+        f"{rows} x {classes} bfloat16: row_stats reads at {copy / seconds(stats):.0%} of a copy's "
+        f"rate, and Accumulator.update at {copy / update:.0%}"
     )

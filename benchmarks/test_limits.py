@@ -1,14 +1,12 @@
 """How near the kernels come to the machine's limits, and how they scale with threads and rows."""
 
 import functools
-import subprocess
 import sys
-from pathlib import Path
 
 import figures
 import pytest
 import torch
-from peak_memory import JOBS
+from peak_memory import JOBS, added
 from workloads import both_passes, op_inputs, size, step_of
 
 import fastcal
@@ -99,12 +97,6 @@ def test_time_at_ten_times_the_rows(race, name, rows, classes, work):
 @LONG
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_at_ten_times_the_rows(benchmark, other_tables):
-    def added(name, rows, classes):
-        script = Path(__file__).with_name("peak_memory.py")
-        return float(
-            subprocess.check_output([sys.executable, script, name, str(rows), str(classes)])
-        )
-
     def measure():
         return [
             [f"`{name}` {size(rows, classes)}"]

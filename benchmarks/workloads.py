@@ -44,6 +44,16 @@ def predictions(rows, classes):
     return logits, probs[:, 1].contiguous() if classes == 2 else probs, below.sum(1)
 
 
+def token_logits(rows, classes, dtype=torch.bfloat16):
+    """Overconfident logits and labels, made a few rows at a time so that many of them fit."""
+    torch.manual_seed(0)
+    logits, labels = torch.empty(rows, classes, dtype=dtype), torch.empty(rows, dtype=torch.int64)
+    for part, chosen in zip(logits.split(64), labels.split(64), strict=True):
+        running = (part.normal_(std=4).float() / 1.2).softmax(1).cumsum(1)
+        chosen[:] = (running[:, :-1] < torch.rand(len(part), 1)).sum(1)
+    return logits, labels
+
+
 def both_passes(op, inputs, upstream=None):
     """A call that gives the op's value and gradients."""
     leaves = [x for x in inputs if x.requires_grad]

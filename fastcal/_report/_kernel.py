@@ -7,10 +7,11 @@ from typing import Any
 from fastcal import metrics
 from fastcal._core import Predictions
 from fastcal._report._rows import measure, sample
-from fastcal.metrics import MOST_WIDENED, Bandwidth, kernel_problem
+from fastcal.metrics import MOST_WIDENED, Bandwidth, kernel_problem, redraw_work
 
-_PAIR_WORK = 1.5e9  # pairs times (classes + 8); the report takes several such sums
-_TEST_WORK = 4e10  # as calibration_test counts it: a few seconds
+_PAIR_WORK = 7.5e8  # pairs times (classes + 8); the report takes several such sums
+_LINE_TEST_WORK, _PAIR_TEST_WORK = 2e10, 4e9  # as calibration_test counts it: about a second each
+_DRAWS, _FEWEST_DRAWS = 999, 199
 _MOST_TESTED = 100_000  # on more rows it would turn to blocks, which see less than this sample
 LEAST_ROWS = 4
 
@@ -43,13 +44,19 @@ def kernel_error(
 def kernel_test(
     rows: Predictions, level: str, bandwidth: float, seed: int, notes: list[str]
 ) -> dict[str, Any]:
+    tested, draws, work = sample(rows, _MOST_TESTED, seed), None, _LINE_TEST_WORK
+    if rows.classes > 2 and redraw_work(tested, "canonical", _DRAWS) > _PAIR_TEST_WORK:
+        # At the 5% level, giving up draws costs far less power than giving up rows.
+        draws = _FEWEST_DRAWS
+        work = max(_PAIR_TEST_WORK, redraw_work(tested, "top_label", draws + 1))
     test = measure(
         metrics.calibration_test,
-        sample(rows, _MOST_TESTED, seed),
+        tested,
         level=level,
         bandwidth=bandwidth,
+        draws=draws,
         random_state=seed,
-        max_work=_TEST_WORK,
+        max_work=2 * work,
     )
     fewest, most = min(test.rows.values()), max(test.rows.values())
     if fewest < len(rows):
@@ -57,9 +64,9 @@ def kernel_test(
         if fewest < most:
             used += f" for the whole forecast, and {most:,} for the top label"
         notes.append(f"To save time, the kernel test used {used}.")
-    if test.draws < 999:
+    if test.draws < _DRAWS:
         notes.append(
-            f"The kernel test redrew the labels {test.draws} times instead of 999, so its p-value "
-            f"cannot be under {1 / (test.draws + 1):.2g}."
+            f"The kernel test redrew the labels {test.draws} times instead of {_DRAWS}, so its "
+            f"p-value cannot be under {1 / (test.draws + 1):.2g}."
         )
     return dataclasses.asdict(test)

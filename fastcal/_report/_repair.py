@@ -11,7 +11,7 @@ from fastcal._report._rows import has_one_label, measure, sample, with_finite_nl
 from fastcal.calibrators import Calibrator, cross_validate, sample_size
 from fastcal.metrics import USUAL_STATS, with_stats
 
-_FOLDS, _LEAST_ROWS = 5, 20
+_MOST_FOLDS, _LEAST_ROWS = 5, 20
 _MOST_ROWS, _MOST_SCORES = 50_000, 2_000_000
 _Z = 1.959964
 
@@ -46,13 +46,16 @@ def repair(
     if has_one_label(rows):
         notes.append("No repair was tried: it would only learn the one outcome that occurs.")
         return None
-    before = sample(rows, sample_size(rows.classes, _MOST_ROWS, _MOST_SCORES), seed)
+    most = sample_size(rows.classes, _MOST_ROWS, _MOST_SCORES)
+    before = sample(rows, most, seed)
+    # For the same work, fewer folds fit on more rows than a smaller sample would, and score more.
+    folds = min(max(most // len(before), 2), _MOST_FOLDS)
     if before.weights is not None:  # calibrators would read them as counts
         before = before.replace(weights=before.weights / before.weights.mean())
     order = np.random.default_rng(seed).permutation(len(before))
     # The folds are not stratified. Those would repeat the sample's chance surplus of a class in
     # every fold, and a calibrator that learnt it would seem to gain.
-    found = cross_validate(before.take(order), method, _FOLDS, seed)
+    found = cross_validate(before.take(order), method, folds, seed)
     if found is None:
         notes.append("No repair is shown: the calibrator has no sound fit on some fold.")
         return None
@@ -69,7 +72,7 @@ def repair(
         "method": method if isinstance(method, str) else next(iter(shares)),
         "weights": shares,
         "rows": len(before),
-        "folds": _FOLDS,
+        "folds": folds,
         "before": old,
         "after": new,
         "gain": gain,

@@ -141,6 +141,14 @@ def sums_by_bin(pairs: Pairs, indices: Tensor, bins: int) -> Tensor:
     return tally(new_sums(indices, bins, 1), pairs, indices).transpose(0, 1)
 
 
+def _is_valid_vector(rows: Predictions) -> bool:
+    """Whether the scores are one column from 0 to 1, which takes no row pass to see."""
+    if rows.from_logits or rows.scores.shape[-1] > 1:
+        return False
+    low, high = rows.gather().aminmax()
+    return bool((low >= 0) & (high <= 1))
+
+
 def bin_totals(
     predictions: Predictions,
     level: str | None,
@@ -161,7 +169,9 @@ def bin_totals(
         )
     sums = new_sums(predictions.labels, sets, bins, brief)
     for chunk in predictions.chunks(1):
-        rows = with_stats(chunk, stats)
+        rows = (
+            chunk if level == "positive" and _is_valid_vector(chunk) else with_stats(chunk, stats)
+        )
         class_tally(sums, rows) if level == "marginal" else tally(sums, next(rows.pairs(level)))
     return Totals.of(sums)
 

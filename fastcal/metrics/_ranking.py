@@ -25,9 +25,9 @@ def _weight_above(scores: Tensor, weights: Tensor | None, thresholds: Tensor) ->
 
 
 def _ranked(rows: Predictions, classes: list[int]) -> Iterator[Tensor]:
-    """What ranks the rows for each of the classes."""
+    """Finite numbers that rank the rows for each of the classes."""
     if rows.classes == 2 and rows.from_logits:  # margins do not saturate at 1
-        return iter([rows.gather().double().diff()[:, 0]])
+        return iter([rows.gather().double().diff()[:, 0].nan_to_num_()])
     return rows.columns(classes)
 
 
@@ -50,20 +50,19 @@ def auc_and_average_precision(rows: Predictions) -> tuple[float, float]:
     # Each class's rows go in rising order, in which searches for them are the quickest.
     scores = to_host(own)
     members = [members[c][scores[members[c]].argsort()] for c in classes]
-    positives = [torch.from_numpy(indices).to(own.device) for indices in members]
+    thresholds = [own[torch.from_numpy(indices).to(own.device)] for indices in members]
     negatives = [own.new_zeros(2, len(indices)) for indices in members]
     for chunk in rows.chunks(rows.classes / _CHUNKS_AT_ONCE):
         for place, column in enumerate(_ranked(chunk, classes)):
-            others = chunk.labels != classes[place]
-            own_weights = None if chunk.weights is None else chunk.weights[others]
-            negatives[place] += _weight_above(column[others], own_weights, own[positives[place]])
-    found = []
+            # Sinking the class's own rows below every score is quicker than taking them out.
+            others = column.masked_fill(chunk.labels == classes[place], -math.inf)
+            negatives[place] += _weight_above(others, chunk.weights, thresholds[place])
+    found, total = [], weights.sum()
     for indices, counts in zip(members, negatives, strict=True):
         (above, reaching), values, shares = to_host(counts), scores[indices], weights[indices]
-        total = weights.sum() - shares.sum()
         hits = shares[::-1].cumsum()[::-1][values.searchsorted(values)]
-        area = 1 - shares @ (above + reaching) / (2 * total * shares.sum())
-        found.append((area, shares @ (hits / (hits + reaching)) / shares.sum()))
+        area = 1 - shares @ (above + reaching) / (2 * (total - hits[0]) * hits[0])
+        found.append((area, shares @ (hits / (hits + reaching)) / hits[0]))
     area, precision = np.mean(found, 0).tolist()
     return area, precision
 

@@ -89,16 +89,23 @@ def test_a_fit_that_fails_is_a_note():
 def test_every_sample_is_declared(monkeypatch):
     monkeypatch.setattr(_kernel, "_PAIR_WORK", 11 * 100**2 / 2)
     monkeypatch.setattr(_kernel, "_MOST_TESTED", 300)
-    monkeypatch.setattr(_kernel, "_TEST_WORK", 1e8)
+    monkeypatch.setattr(_kernel, "_PAIR_TEST_WORK", 5e7)
     monkeypatch.setattr(_repair, "_MOST_ROWS", 200)
     order = LABELS.argsort()  # so that the first rows would be no fair sample
     report = fastcal.report(PROBS[order], LABELS[order], method="temperature")
     figures, text = report.to_dict(), " ".join(str(report).split())
-    for words in ("at most 100 rows", "test used 300 rows", "299 times", "scored on 200 rows"):
+    for words in ("at most 100 rows", "test used 300 rows", "199 times", "scored on 200 rows"):
         assert words in text
         assert words in report.to_html()
     assert figures["ece"] == pytest.approx(metrics.ece(PROBS, LABELS))
     assert figures["repair"]["before"]["accuracy"] == pytest.approx(figures["accuracy"], abs=0.07)
+
+
+@pytest.mark.parametrize(("most", "folds"), [(2000, 5), (1000, 5), (700, 3), (200, 2), (100, 2)])
+def test_the_repair_gives_up_folds_before_rows(monkeypatch, most, folds):
+    monkeypatch.setattr(_repair, "_MOST_ROWS", most)
+    repair = fastcal.report(PROBS[:200], LABELS[:200], method="temperature").to_dict()["repair"]
+    assert (repair["folds"], repair["rows"]) == (folds, min(most, 200))
 
 
 def test_confidence_alone_gives_the_top_label_figures():

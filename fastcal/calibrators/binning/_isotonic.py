@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -32,8 +31,10 @@ def _knots(ties: Ties, strict: bool) -> tuple[Array, Array]:
     starts, values = plateaus(ties)
     left, right = ties.lowest[starts], ties.highest[np.append(starts[1:], len(ties.weight)) - 1]
     if strict:
-        probs = expit(ties.lowest), expit(-ties.lowest)
-        ours, rest = (np.log(np.add.reduceat(ties.weight * p, starts) + 1e-310) for p in probs)
+        ratios = np.exp(ties.lowest)
+        against = ties.weight / (1 + ratios)
+        masses = against * ratios, against
+        ours, rest = (np.log(np.add.reduceat(mass, starts) + 1e-310) for mass in masses)
         centres = (ours - rest).clip(left, right)
         # Plateaus of one label are kept whole: a ramp across them would blur separable classes.
         is_mixed = (values > 0) & (values < 1 - 1e-12)

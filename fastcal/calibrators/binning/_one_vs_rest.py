@@ -53,32 +53,29 @@ def tie_width(odds: Array) -> Array:
     return 5e-7 * (1 + np.exp(odds.clip(-20, 5.3)))
 
 
-def _are_apart(odds: Array) -> Array:
-    """Of sorted neighbours. A run wider than rounding explains is dense data, and not one tie."""
-    gaps, widths = np.diff(odds), tie_width(odds)
-    is_apart = gaps > widths[:-1]
-    if is_apart.all():
-        return is_apart
-    starts = np.flatnonzero(np.append(True, is_apart))
-    sizes = np.diff(starts, append=len(odds))
-    is_dense = odds[starts + sizes - 1] - odds[starts] > widths[starts]
-    return is_apart | (is_dense.repeat(sizes)[:-1] & (gaps > _FLOAT64_TIE))
+def _tie_starts(odds: Array) -> Array:
+    """Of sorted values. A run wider than rounding explains is dense data, and not one tie."""
+    gaps, is_start = np.diff(odds), np.ones(len(odds), bool)
+    close = np.flatnonzero(gaps <= tie_width(odds[:-1]))
+    runs = np.flatnonzero(np.diff(close, prepend=-2) > 1)
+    firsts, sizes = close[runs], np.diff(runs, append=len(close))
+    is_dense = odds[firsts + sizes] - odds[firsts] > tie_width(odds[firsts])
+    is_start[close + 1] = is_dense.repeat(sizes) & (gaps[close] > _FLOAT64_TIE)
+    return np.flatnonzero(is_start)
 
 
 def pool_ties(odds: Array, hits: Array, weights: Array) -> Ties:
-    if (weights == 1).all():  # sorting values is several times faster than finding their order
-        chosen, odds = np.sort(odds[hits]), np.sort(odds)
-        hits = np.bincount(odds.searchsorted(chosen), weights[: len(chosen)], len(odds))
-    else:
-        order = odds.argsort()
-        odds, weights = odds[order], weights[order]
-        hits = weights * hits[order]
-    is_apart = _are_apart(odds)
-    if is_apart.all():
-        return Ties(odds, odds, weights, hits)
-    starts = np.flatnonzero(np.concatenate([[True], is_apart]))
-    ends = np.append(starts[1:], len(odds)) - 1
-    return Ties(odds[starts], odds[ends], *(np.add.reduceat(x, starts) for x in (weights, hits)))
+    # Sorting values is several times faster than finding their order.
+    order = None if (weights == 1).all() else odds.argsort()
+    ordered = np.sort(odds) if order is None else odds[order]
+    starts = _tie_starts(ordered)
+    sizes = np.diff(starts, append=len(odds))
+    lowest, highest = ordered[starts], ordered[starts + sizes - 1]
+    if order is None:
+        counts = np.bincount(highest.searchsorted(np.sort(odds[hits])), minlength=len(starts))
+        return Ties(lowest, highest, sizes.astype(float), counts.astype(float))
+    sums = (np.add.reduceat(x[order], starts) for x in (weights, weights * hits))
+    return Ties(lowest, highest, *sums)
 
 
 def ties_by_table(examples: Predictions) -> Iterator[Ties]:

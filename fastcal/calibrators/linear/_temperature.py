@@ -15,7 +15,8 @@ from fastcal.ops import row_pass
 
 _FLATTEST = 1e-6  # the label's mean gap to the top logit, at the highest temperature
 _LOG_RANGE = 80.0  # of the inverse temperature, which float32 must hold
-_LAST_STEP = 1e-5  # Newton's next would be about its square
+# Newton's next step would be about the square of the last, which float32 sums could not resolve.
+_LAST_STEP, _LAST_FLOAT32_STEP = 1e-5, 2e-4
 _LOG_ZERO = math.log(1e-12)
 _MOMENTS = ("mean", "variance", "margin")
 
@@ -30,7 +31,9 @@ def _tempered(scores: Scores, temperature: float, floor: float) -> Tensor:
     return (scores.log_probs(floor) / temperature).softmax(-1)
 
 
-def _solve(moments: Callable[[float], list[float]], start: list[float]) -> tuple[float, bool]:
+def _solve(
+    moments: Callable[[float], list[float]], start: list[float], last_step: float
+) -> tuple[float, bool]:
     """The log inverse temperature at which the expected gap is the labels', if there is one.
 
     Against that, the log of the expected gap is near a line, whatever the scale of the logits.
@@ -44,8 +47,8 @@ def _solve(moments: Callable[[float], list[float]], start: list[float]) -> tuple
             return at, False
         low, high = (at, high) if excess > 0 else (low, at)
         step = excess * expected / variance if variance > 0 < expected else math.inf
-        if abs(step) < _LAST_STEP or high - low < _LAST_STEP**2:
-            return at + (step if abs(step) < _LAST_STEP else 0), True
+        if abs(step) < last_step or high - low < _LAST_STEP**2:
+            return at + (step if abs(step) < last_step else 0), True
         if abs(step) > reach:
             step, reach = math.copysign(reach, excess), 2 * reach
         at = max(at + step, flattest)
@@ -80,7 +83,8 @@ def fit_temperature(rows: Predictions, clip: float | None = None) -> Temperature
     total = rows.total
     at, trouble, start = 0.0, "", moments(0.0)
     if start[2] > 0:
-        at, is_minimum = _solve(moments, start)
+        last_step = _LAST_STEP if rows.scores.dtype == torch.float64 else _LAST_FLOAT32_STEP
+        at, is_minimum = _solve(moments, start, last_step)
         if not is_minimum:
             trouble = (
                 "the scores are no better than chance, or a label's is extremely low, so the "
