@@ -171,10 +171,11 @@ def with_labels(
         rows = rows.replace(names=_read_classes(classes, rows.classes, probs))
     indices, counted = _read_labels(labels, rows, check_integer("ignore_index", ignore_index), wait)
     weights, device = read_weights(sample_weight, rows.shape, wait), rows.scores.device
+    lazily = not rows.scores.is_cpu  # the host would read a copy from a GPU before it arrived
     if weights is not None:
-        weights = weights.to(device, non_blocking=True)
+        weights = weights.to(device, non_blocking=lazily)
         counted = weights > 0 if counted is None else (weights > 0) & counted.to(device)
-    rows = rows.replace(labels=indices.to(device, non_blocking=True), weights=weights)
+    rows = rows.replace(labels=indices.to(device, non_blocking=lazily), weights=weights)
     return rows.take(counted) if wait and counted is not None and not counted.all() else rows
 
 
