@@ -7,6 +7,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
@@ -22,8 +23,11 @@ from fastcal._core import (
     check_flag,
     check_has_rows,
     in_kind,
+    one_per_row,
     plain_torch,
+    read_names,
     read_scores,
+    read_weights,
     to_host,
     warn_caller,
     with_labels,
@@ -238,6 +242,16 @@ class Calibrator(ClassifierMixin, Estimator):
         winners, device = self._predict(scores, then=lambda probs: probs.argmax(1, keepdim=True))
         labels = self.classes_[to_host(winners[..., 0])]
         return in_kind(labels, device if labels.dtype.kind in "biuf" else None)
+
+    def score(
+        self, X: Data, y: Data, sample_weight: Data | None = None, ignore_index: int = IGNORE_INDEX
+    ) -> float:
+        """Returns the accuracy of :meth:`predict` on scores and labels such as ``fit`` takes."""
+        found = read_names("X", self.predict(X))
+        labels = one_per_row("y", read_names("y", y), found.shape)
+        weights, kept = read_weights(sample_weight, found.shape), labels != ignore_index
+        counts = None if weights is None else to_host(weights)[kept]
+        return float(accuracy_score(labels[kept], found.ravel()[kept], sample_weight=counts))
 
     @plain_torch()
     def to_module(self, *, log: bool = False) -> nn.Module:
