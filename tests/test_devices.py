@@ -1,11 +1,9 @@
 """On a GPU everything gives the CPU's answer, and only O(N) values and totals go to the host."""
 
-import dataclasses
-import inspect
-
 import numpy as np
 import pytest
 import torch
+from every_metric import METRICS, NO_LABELS, assert_same, call, fit, inputs, measure
 from simulated_gpu import Traffic, simulated_gpu
 
 import fastcal
@@ -18,13 +16,6 @@ pytestmark = [
 
 ROWS, CLASSES = 120, 20
 MOST_PER_ROW = 16  # values that may go to the host, however many classes a row has
-NO_SCORES = {"pacc_bound", "paic_bound"}
-NO_LABELS = {"mpaic_error", "mpaic_delta", "fisher_ratio"}
-METRICS = [
-    name
-    for name in metrics.__all__
-    if inspect.isfunction(getattr(metrics, name)) and name not in NO_SCORES
-]
 SCALINGS = ["identity", "temperature", "vector", "structured_vector", "platt", "quadratic", "beta"]
 SCALINGS += ["matrix", "dirichlet", "structured_matrix"]
 VARIANTS = [
@@ -61,63 +52,8 @@ def gpu(request):
     return Traffic
 
 
-def inputs(rows, classes, form):
-    """Keyword arguments. "image" has its classes on axis 1, weights, masks and ignored pixels."""
-    random = torch.Generator().manual_seed(rows)
-    logits = 2 * torch.randn(rows, classes, generator=random, dtype=torch.float64)
-    if form == "image":
-        logits[::7, 0] = -torch.inf
-    labels = torch.multinomial((logits / 2).softmax(1), 1, generator=random)[:, 0]
-    given = {
-        "probs": logits.softmax(1)[:, 1] if form == "vector" else logits.softmax(1),
-        "labels": labels,
-        "groups": torch.arange(rows) % 3,
-        "features": torch.randn(rows, 3, generator=random),
-    }
-    if form != "image":
-        return given
-    labels[3::10] = 255
-    given |= {
-        "probs": logits,
-        "sample_weight": torch.rand(rows, generator=random).round(decimals=1),
-    }
-    given = {name: x.unflatten(0, (2, 5, -1)) for name, x in given.items()}
-    given["probs"] = given["probs"].movedim(-1, 1).contiguous()
-    return given | {"from_logits": True, "class_dim": 1, "ignore_index": 255}
-
-
 def moved(given, device="cuda"):
     return {key: x.to(device) if isinstance(x, torch.Tensor) else x for key, x in given.items()}
-
-
-def call(function, given, **options):
-    """Passes those of the arguments that the function takes."""
-    defaults = {"random_state": 0, "draws": 19, "epsilon": 0.3}
-    known = inspect.signature(function).parameters
-    return function(**{k: x for k, x in (defaults | given | options).items() if k in known})
-
-
-def measure(name, given, **options):
-    if name in NO_LABELS:
-        scores = given["probs"].movedim(given.get("class_dim", -1), -1).flatten(0, -2)
-        anchored = {"probs": scores.unflatten(0, (-1, 2)), "anchors": scores.new_tensor([0.3, 0.8])}
-        given = given | {"sample_weight": None, "class_dim": None} | anchored
-        given |= {"features": scores.clamp(min=-9), "labels": given["labels"].flatten()}
-    if name == "kce_upper_bound":
-        options["bandwidth"] = 0.5
-    return call(getattr(metrics, name), given, **options)
-
-
-def figures(result):
-    """Every number and name in a result, in order."""
-    if dataclasses.is_dataclass(result):
-        result = dataclasses.asdict(result)
-    if isinstance(result, (torch.Tensor, np.ndarray)):
-        return result.flatten().tolist()
-    if isinstance(result, (dict, list, tuple)):
-        items = result.items() if isinstance(result, dict) else result
-        return [figure for item in items for figure in figures(item)]
-    return [result]
 
 
 def traffic_and_check(gpu, function, given, tolerance=1e-9):
@@ -127,10 +63,7 @@ def traffic_and_check(gpu, function, given, tolerance=1e-9):
         left = traffic.left
         if isinstance(result, torch.Tensor):
             assert result.is_cuda
-    for found, expected in zip(figures(result), figures(function(given)), strict=True):
-        if isinstance(expected, float):
-            expected = pytest.approx(expected, rel=tolerance, abs=tolerance, nan_ok=True)
-        assert found == expected
+    assert_same(result, function(given), tolerance)
     return left
 
 
@@ -232,10 +165,6 @@ def test_an_accumulator_moves_nothing_until_compute(gpu, classes, form, level):
     assert found == pytest.approx({name: expected[name] for name in found}, abs=1e-12)
 
 
-def fit(given, method, **options):
-    return call(fastcal.calibrate, given, scores=given["probs"], method=method, **options)
-
-
 @pytest.mark.parametrize("method", SCALINGS)
 def test_a_scaling_is_fitted_on_the_device(gpu, method):
     def predictions(given):
@@ -277,6 +206,18 @@ def test_every_calibrator_predicts_on_the_device(gpu, method, classes, form):
         torch.testing.assert_close(probs.cpu(), expected.predict_proba(given["probs"]))
     assert torch.equal(winners.cpu(), expected.predict(given["probs"]))
     assert accuracy == expected.score(given["probs"], given["labels"])
+
+
+@pytest.mark.parametrize("name", ["FeatureClipping", "TiltAndAverage", "ICALDHeadAdapter"])
+def test_a_calibrator_of_features_predicts_on_the_device(gpu, name):
+    given = inputs(ROWS, 3, "table") | {"weight": torch.randn(3, 3)}
+
+    def predictions(given):
+        layer = {"layer": (given["weight"], None), "family": "softmax", "max_epochs": 2}
+        calibrator = call(getattr(calibrators, name), layer)
+        return calibrator.fit(given["features"], given["labels"]).predict_proba(given["features"])
+
+    traffic_and_check(gpu, predictions, given)
 
 
 @pytest.mark.parametrize(("classes", "form"), [(2, "vector"), (4, "image")])

@@ -1,5 +1,6 @@
 """What a calibrator of three classes does to the simplex."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -55,13 +56,15 @@ def _as_function(calibrator: Any) -> tuple[Callable[[Array], Data], list[Any]]:
     if isinstance(calibrator, CalibratedClassifier):
         check_is_fitted(calibrator)
         return _as_function(calibrator.calibrator_)[0], calibrator.classes_.tolist()
-    function = getattr(calibrator, "predict_proba", calibrator)
     if isinstance(calibrator, Calibrator):
         check_is_fitted(calibrator)
         if not calibrator._takes_scores:
             raise TypeError(
                 f"calibrator must map scores, but {type(calibrator).__name__} reads features"
             )
+        calibrator = copy.copy(calibrator)
+        calibrator._class_dim_ = None  # the points are rows, whatever the axis of the fit
+    function = getattr(calibrator, "predict_proba", calibrator)
     if not callable(function):
         raise TypeError(
             f"calibrator must have predict_proba or be a function, got {type(calibrator).__name__}"

@@ -212,9 +212,10 @@ class Calibrator(ClassifierMixin, Estimator):
         assert answers is not None
         return answers.view(*rows.shape, answers.shape[1]), rows.device
 
-    def _by_class(self, answers: Tensor, device: torch.device | None) -> Any:
-        """Puts the classes back on the axis that they came on."""
-        if self._class_dim_ is not None:
+    def _by_class(self, scores: Data, log: bool) -> Any:
+        """Predicts, and puts the classes back on the axis that they came on, if there was one."""
+        answers, device = self._predict(scores, log)
+        if self._class_dim_ is not None and (answers.ndim > 2 or np.ndim(scores) > 1):
             answers = answers.movedim(-1, self._class_dim_)
         return in_kind(answers, device)
 
@@ -228,14 +229,14 @@ class Calibrator(ClassifierMixin, Estimator):
             The shape of the scores, or [N, 2] for a vector. A tensor gives a tensor, in float32
             unless it was float64, and anything else a float64 array.
         """
-        return self._by_class(*self._predict(scores))
+        return self._by_class(scores, log=False)
 
     def predict_log_proba(self, scores: Data) -> Any:
         """Returns the logarithm of :meth:`predict_proba`, taken before any rounding to float32.
 
         A masked class has -inf. No other is below -708, the least that float64 allows.
         """
-        return self._by_class(*self._predict(scores, log=True))
+        return self._by_class(scores, log=True)
 
     def predict(self, scores: Data) -> Any:
         """Returns the likeliest of ``classes_`` after calibration, for each row."""

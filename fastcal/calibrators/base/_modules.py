@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastcal._core import check_floats, two_columns
+from fastcal._core import check_floats, class_axis, two_columns
 from fastcal.calibrators.base._scores import Scores
 
 
@@ -90,7 +90,8 @@ class Calibration(KeepsPrecision):
     def _rows(self, scores: Tensor) -> Tensor:
         check_floats("scores", scores)
         wide = scores.to(widest_float(scores.device))
-        wide = wide.movedim(self.class_dim, -1) if wide.ndim > 1 else wide
+        if wide.ndim > 1:
+            wide = wide.movedim(class_axis("scores", wide.shape, None, self.class_dim), -1)
         if self.classes == 2 and (wide.ndim == 1 or wide.shape[-1:] == (1,)):
             return two_columns(wide if wide.ndim == 1 else wide[..., 0], self.from_logits)
         if wide.shape[-1:] != (self.classes,):
