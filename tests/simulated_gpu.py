@@ -69,6 +69,7 @@ class Traffic(TorchFunctionMode):
 class SimulatedGpu(Traffic):
     def __init__(self):
         super().__init__()
+        self.blocking_copies = 0  # either way, such a copy waits for the GPU
         self.addresses = {}  # whether each that was asked for is on the GPU
 
     def is_on_gpu(self, tensor):
@@ -120,6 +121,7 @@ class SimulatedGpu(Traffic):
                 rest.append(value)
         if on_gpu and not wanted and options.get("non_blocking"):
             raise RuntimeError("the host could read this copy before the GPU has written it")
+        self.blocking_copies += on_gpu != wanted and not options.get("non_blocking")
         return self._placed(tensor.to(CPU, *rest, **options), wanted, [tensor])
 
     def call(self, name, function, args, options):

@@ -174,7 +174,8 @@ def with_labels(
     lazily = not rows.scores.is_cpu  # the host would read a copy from a GPU before it arrived
     if weights is not None:
         weights = weights.to(device, non_blocking=lazily)
-        counted = weights > 0 if counted is None else (weights > 0) & counted.to(device)
+        if wait:
+            counted = weights > 0 if counted is None else (weights > 0) & counted.to(device)
     rows = rows.replace(labels=indices.to(device, non_blocking=lazily), weights=weights)
     return rows.take(counted) if wait and counted is not None and not counted.all() else rows
 
