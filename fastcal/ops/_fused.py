@@ -83,7 +83,8 @@ def run_with_progress(name: str, description: str, tensor: Tensor, *arguments: A
 
 def has_kernels(tensor: Tensor) -> bool:
     """Whether a kernel is to read the tensor. None can if it has no address, as on meta."""
-    return not runs_on_twin(tensor) and tensor.data_ptr() != 0
+    # A view of a meta tensor gives its offset as its address.
+    return not (runs_on_twin(tensor) or tensor.is_meta) and tensor.data_ptr() != 0
 
 
 def _allocate(size: int, device: torch.device | str = "cpu") -> Tensor:

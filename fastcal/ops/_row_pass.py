@@ -79,7 +79,7 @@ def row_pass(
         [fields, N] in float64. A row that is not valid has NaN, and the predicted class -1.
     """
     table = rows.labels.new_empty((len(fields), len(rows)), dtype=torch.float64)
-    if table.is_meta or not has_kernels(rows.scores):  # a meta view has its offset as its address
+    if not has_kernels(rows.scores):
         for part in rows.slices():
             chunk = rows.take(part)
             scores = chunk.gather().double() if rows.from_logits else chunk.probs()

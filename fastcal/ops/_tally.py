@@ -29,7 +29,7 @@ def tally(sums: Tensor, pairs: Pairs, sets: Tensor | None = None) -> Tensor:
 
     Pairs of weight 0 are left out, whatever they hold.
     """
-    if sums.is_meta or not has_kernels(sums):
+    if not has_kernels(sums):
         for part in row_slices(len(pairs.forecasts), len(BIN_FIELDS), sums.is_cpu):
             optional = (x if x is None else x[part] for x in (pairs.weights, sets))
             reference.tally(sums, pairs.forecasts[part], pairs.outcomes[part], *optional)
@@ -52,7 +52,7 @@ def class_tally(sums: Tensor, rows: Predictions) -> Tensor:
     if rows.classes == 2:
         for index, pairs in enumerate(rows.pairs("marginal")):
             tally(sums[index : index + 1], pairs)
-    elif sums.is_meta or not has_kernels(rows.scores):
+    elif not has_kernels(rows.scores):
         classes = torch.arange(rows.classes, device=sums.device)
         for chunk in rows.chunks():
             probs = chunk.probs()
