@@ -158,6 +158,9 @@ class Accumulator:
         """Adds a batch, which may be empty. One that is refused changes nothing.
 
         On a GPU there is no stopping to check values, so it is ``compute`` that refuses a bad row.
+
+        Args:
+            probs, labels, sample_weight: As in :func:`ece`. Every batch has the same classes.
         """
         wait = not isinstance(probs, Tensor) or probs.is_cpu or probs.is_mps
         options = {"sample_weight": sample_weight, "classes": self._settings["classes"]}

@@ -118,6 +118,11 @@ def calibration_test(
             two classes, it turns to blocks.
         draws: By default 999. The smallest p-value from redrawing is 1 / (draws + 1).
         block_size: As in :func:`skce`. With it, ``"auto"`` means ``"block"``.
+        kernel, bandwidth, max_work: As in :func:`skce`.
+        random_state: A seed or a generator for the labels, samples and blocks that are drawn.
+
+    Returns:
+        A :class:`CalibrationTest`, with the ``pvalue`` and the estimates behind it.
 
     Example:
         >>> fastcal.metrics.calibration_test([0.9] * 40, [0, 1] * 20, random_state=0).pvalue

@@ -59,6 +59,9 @@ def ece(
         debiased: With ``norm="l2"``, subtracts each bin's sampling variance, after Kumar, Liang and
             Ma, "Verified Uncertainty Calibration".
 
+    Returns:
+        A number from 0 (perfect) to 1.
+
     Example:
         >>> fastcal.metrics.ece([0.95, 1.0], [1, 0], bins=10)
         0.475
@@ -84,6 +87,12 @@ def squared_ece(
     """The debiased L2 :func:`ece` before it is clamped at 0 and rooted, which bring bias back.
 
     It is about 0 on average for a calibrated model, and so is the one to average over runs.
+
+    Args:
+        bins, level, binning: As in :func:`ece`.
+
+    Returns:
+        A number that is at most 1, and can be negative.
     """
     totals = bin_totals(read(probs, labels, options, ()), level, bins, binning)
     return float(totals.debiased_squares().mean())
@@ -93,7 +102,14 @@ def squared_ece(
 def ece_by_class(
     probs: Data, labels: Data, *, bins: int = 15, binning: str = "width", **options: Unpack[Options]
 ) -> Array | Tensor:
-    """The ECE of each class's probability, over all rows: [C]. It names the bad classes."""
+    """The ECE of each class's probability, over all rows: [C]. It names the bad classes.
+
+    Args:
+        bins, binning: As in :func:`ece`.
+
+    Returns:
+        [C] in float64, each from 0 to 1: a tensor if ``probs`` is one, and otherwise an array.
+    """
     predictions = read(probs, labels, options, ())
     errors = bin_totals(predictions, "marginal", bins, binning, brief=True).errors("l1")
     return in_kind(errors, predictions.device)
@@ -103,7 +119,14 @@ def ece_by_class(
 def classwise_ece(
     probs: Data, labels: Data, *, bins: int = 15, binning: str = "width", **options: Unpack[Options]
 ) -> float:
-    """The mean of :func:`ece_by_class`, which is :func:`ece` at the marginal level."""
+    """The mean of :func:`ece_by_class`, which is :func:`ece` at the marginal level.
+
+    Args:
+        bins, binning: As in :func:`ece`.
+
+    Returns:
+        A number from 0 (perfect) to 1.
+    """
     return ece(probs, labels, bins=bins, level="marginal", binning=binning, **options)
 
 
@@ -116,6 +139,9 @@ def simplex_ece(probs: Data, labels: Data, *, edges: int = 15, **options: Unpack
 
     Args:
         edges: Every coordinate is cut at this many equally spaced edges, 0 and 1 among them.
+
+    Returns:
+        A number from 0 to 2.
     """
     if check_integer("edges", edges, 2) > 10**6:
         raise ValueError(f"edges must be at most 1000000, got {edges}")
@@ -167,7 +193,16 @@ def reliability_bins(
 ) -> ReliabilityBins:
     """The bins behind :func:`ece`, with an exact binomial interval for each frequency.
 
-    ``level`` is ``"positive"`` or ``"top_label"``. For class c, pass ``probs[:, c], labels == c``.
+    Args:
+        bins, binning: As in :func:`ece`.
+        level: ``"positive"`` or ``"top_label"``, as in :func:`ece`. For class c, pass ``probs[:,
+            c], labels == c``.
+        confidence: Each interval's coverage, between 0 and 1.
+
+    Returns:
+        For each bin that holds a row: its edges ``left`` and ``right``, its number of ``rows``,
+        their mean ``forecast``, and the event's ``frequency`` with its interval from ``low`` to
+        ``high``. They are tensors if ``probs`` is one, and otherwise arrays.
 
     Example:
         >>> fastcal.metrics.reliability_bins([0.1, 0.1, 0.1], [0, 0, 0]).high.round(3)

@@ -60,6 +60,13 @@ def ece_interval(
 
     Binning can only hide error, so ``high`` is no bound on the unbinned error. The interval errs
     on the wide side, most of all at the marginal level.
+
+    Args:
+        confidence: The interval's coverage, between 0 and 1.
+        bins, level, binning: As in :func:`ece`.
+
+    Returns:
+        An :class:`Interval` of ``estimate``, ``low`` and ``high``, each from 0 to 1.
     """
     z = _critical_value(confidence)
     totals = bin_totals(read(probs, labels, options, ()), level, bins, binning)
@@ -97,6 +104,13 @@ def skce_interval(
 
     The interval errs on the wide side, most of all at the marginal level. ``low`` is below 0 only
     to take in an estimate that is.
+
+    Args:
+        confidence: The interval's coverage, between 0 and 1.
+        level, kernel, bandwidth, max_work: As in :func:`skce`.
+
+    Returns:
+        An :class:`Interval` of ``estimate``, ``low`` and ``high``. It needs four rows.
     """
     z = _critical_value(confidence)
     predictions = read(probs, labels, options)

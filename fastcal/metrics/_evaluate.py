@@ -49,9 +49,13 @@ def evaluate(
     """Every standard metric, each as its own function gives it, in seconds at any usual size.
 
     Args:
+        bins: As in :func:`ece`.
         level: That of the binned errors and the smooth one. The kernel errors are canonical.
+        bandwidth: As in :func:`skce`.
         features: [N, D], to add ``group_x_ece``.
         groups: A name for each row, to add ``group_ece``.
+        zero_probability: As in :func:`nll`.
+        random_state: A seed or a generator for the shuffle, if blocks are needed.
 
     Returns:
         ``accuracy``, ``auc``, ``average_precision``, ``nll``, ``brier``, ``ece``, ``l2_ece``,

@@ -114,7 +114,15 @@ def worst_feature_group(
     level: str | None = None,
     **options: Unpack[Options],
 ) -> FeatureGroup | None:
-    """The group behind :func:`group_x_ece`, or None with a warning if no group is of a fit size."""
+    """The group behind :func:`group_x_ece`, or None with a warning if no group is of a fit size.
+
+    Args:
+        features: [N, D], with D from 2 to 4096.
+        bins, level: As in :func:`ece`.
+
+    Returns:
+        A :class:`FeatureGroup`, or None if no group has a quarter to three quarters of the rows.
+    """
     check_devices(probs=probs, features=features)
     return worst_group(read(probs, labels, options), features, level, bins)
 
@@ -136,6 +144,10 @@ def group_x_ece(
 
     Args:
         features: [N, D], with D from 2 to 4096.
+        bins, level: As in :func:`ece`.
+
+    Returns:
+        A number from 0 (perfect) to 1, or NaN.
     """
     check_devices(probs=probs, features=features)
     worst = worst_group(read(probs, labels, options), features, level, bins)

@@ -35,6 +35,11 @@ def fisher_ratio(
     Args:
         features: [N, D] or [N].
         labels: A name or number for each row.
+        sample_weight: How much each row counts.
+        ignore_index: Rows with this label are left out.
+
+    Returns:
+        A number from 0 (the classes have one mean) up.
 
     Example:
         >>> fastcal.metrics.fisher_ratio([0, 2, 4, 6], [0, 0, 1, 1])

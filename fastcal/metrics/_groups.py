@@ -72,6 +72,10 @@ def ece_by_group(
 
     Args:
         groups: A name or number for each row.
+        bins, level: As in :func:`ece`.
+
+    Returns:
+        A dict from each group to its ECE.
 
     Example:
         >>> fastcal.metrics.ece_by_group([0.5] * 4, [0, 1, 1, 1], ["a", "a", "b", "b"])
@@ -91,7 +95,15 @@ def group_ece(
     level: str | None = None,
     **options: Unpack[Options],
 ) -> float:
-    """The largest of :func:`ece_by_group`."""
+    """The largest of :func:`ece_by_group`.
+
+    Args:
+        groups: A name or number for each row.
+        bins, level: As in :func:`ece`.
+
+    Returns:
+        A number from 0 (perfect) to 1.
+    """
     return max(ece_by_group(probs, labels, groups, bins=bins, level=level, **options).values())
 
 
@@ -109,6 +121,12 @@ def group_y_ece(
     **This is not a calibration error.** Grouping by the outcome makes it large for a calibrated
     model too. It is here for comparison with the tables of Sheng and Henao; to find a bad class,
     use :func:`ece_by_class`.
+
+    Args:
+        bins, level: As in :func:`ece`.
+
+    Returns:
+        A number from 0 to 1.
     """
     predictions = read(probs, labels, options)
     return float(_errors(predictions, predictions.labels, level, bins).max())

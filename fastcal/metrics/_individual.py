@@ -70,6 +70,12 @@ def mpaic_error(
     Args:
         probs: [N, K, C]. For what an ``AnchoredHead`` returns, pass ``from_logits=True``.
         anchors: [K] or [N, K], spread evenly over [0, 1].
+        from_logits: Whether the scores are logits or log-probabilities.
+        class_dim: The axis of the classes; by default the last.
+        sample_weight: [N]: how much each row counts.
+
+    Returns:
+        A number from 0 (confidence equals the anchor) to 1.
 
     Example:
         >>> fastcal.metrics.mpaic_error([[[1.0, 0.0], [0.5, 0.5]]], [0.5, 1.0])
@@ -92,6 +98,13 @@ def mpaic_delta(
     """The share of rows whose own :func:`mpaic_error` is above epsilon.
 
     It estimates the delta for which the head is (epsilon, delta)-mPAIC.
+
+    Args:
+        probs, anchors, from_logits, class_dim, sample_weight: As in :func:`mpaic_error`.
+        epsilon: The error that a row may have, from 0 to 1.
+
+    Returns:
+        A number from 0 to 1.
     """
     check_number("epsilon", epsilon, 0, 1)
     errors, weights = _row_errors(probs, anchors, from_logits, class_dim, sample_weight)
@@ -103,6 +116,14 @@ def paic_bound(*, epsilon: float, delta: float, target_epsilon: float) -> float:
 
     It is delta (1 - epsilon) / (target_epsilon - epsilon), and at most 1. Like
     :func:`mpaic_error`, it says nothing of labels.
+
+    Args:
+        epsilon: The error that a row may have, from 0 to 1.
+        delta: The share of rows past it, as :func:`mpaic_delta` estimates.
+        target_epsilon: The error to bound the share for: above ``epsilon``, and up to 1.
+
+    Returns:
+        The delta that goes with ``target_epsilon``, from 0 to 1.
     """
     epsilon, delta = check_number("epsilon", epsilon, 0, 1), check_number("delta", delta, 0, 1)
     target = check_number("target_epsilon", target_epsilon, epsilon, 1, strict=True)
@@ -115,6 +136,14 @@ def pacc_bound(*, epsilon: float, delta: float, rows: int, confidence: float = 0
     It is sqrt(epsilon) + sqrt(delta) plus the margin of :func:`kce_upper_bound`, and is claimed
     with probability ``confidence`` - delta. Its residual is that of confidence against anchor, so
     it does not bound :func:`kce`, which compares confidence with labels.
+
+    Args:
+        epsilon, delta: Those for which the head is PAIC, each from 0 to 1.
+        rows: The number of rows in the sample.
+        confidence: That of the sampling margin, between 0 and 1.
+
+    Returns:
+        The bound, which can pass 1.
     """
     epsilon, delta = check_number("epsilon", epsilon, 0, 1), check_number("delta", delta, 0, 1)
     margin = sampling_margin(check_integer("rows", rows, 1), check_confidence(confidence))

@@ -86,6 +86,9 @@ def skce(
         random_state: If given, the rows are shuffled before blocks are cut, which sorted rows need.
         max_work: More pairs times classes than this are refused. None lifts the limit.
 
+    Returns:
+        The estimate. Only the biased one cannot be negative.
+
     Example:
         >>> round(fastcal.metrics.skce([[1, 0], [0, 1]], [1, 0], bandwidth=1), 4)
         -0.7358
@@ -122,6 +125,12 @@ def kce(
 
     Its terms i = j keep it near sqrt(Brier / N) for a calibrated model, and with many classes they
     are most of it. The figure to compare with 0 is the unbiased :func:`skce`.
+
+    Args:
+        level, kernel, bandwidth, max_work: As in :func:`skce`.
+
+    Returns:
+        A number from 0 to sqrt(2).
     """
     predictions = read(probs, labels, options)
     return math.sqrt(kernel_problem(predictions, level, kernel, bandwidth, max_work).biased())
@@ -149,6 +158,14 @@ def kce_upper_bound(
     It is :func:`kce` + sqrt(2 / N) (2 + sqrt(2 ln(1 / (1 - confidence)))). It needs independent,
     unweighted rows that played no part in fitting the model or in choosing the bandwidth, and so
     has no ``"median"``.
+
+    Args:
+        bandwidth: The kernel's width, a number above 0.
+        confidence: The least probability that the bound holds, between 0 and 1.
+        level, kernel, max_work: As in :func:`skce`.
+
+    Returns:
+        The bound, on the scale of :func:`kce`.
     """
     check_confidence(confidence)
     check_number("bandwidth", bandwidth, 0, strict=True)

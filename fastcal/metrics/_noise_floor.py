@@ -70,6 +70,14 @@ def ece_noise_floor(
     Outcomes are drawn from the forecasts ``draws`` times. The labels only say which rows to ignore.
     Weights must not depend on the labels, as those that undo a resampling of classes do.
 
+    Args:
+        bins, level, binning, norm: As in :func:`ece`.
+        draws: The number of sets of outcomes to average over.
+        random_state: A seed or a generator for the draws.
+
+    Returns:
+        A number from 0 to 1, to compare with :func:`ece` under the same options.
+
     Example:
         >>> floor = fastcal.metrics.ece_noise_floor([0.5] * 100, [1] * 100, random_state=0)
         >>> round(floor, 2)

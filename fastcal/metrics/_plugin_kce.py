@@ -30,6 +30,12 @@ def plugin_kce(
 
     Both kernels are exp(-d^2 / m), with m the median nonzero squared distance: among the rows for
     the kernel on forecasts, and among the rows and the one-hot labels for that on labels.
+
+    Args:
+        max_work: As in :func:`skce`.
+
+    Returns:
+        A number from 0 up.
     """
     predictions = read(probs, labels, options)
     rows, classes = len(predictions), predictions.classes

@@ -82,6 +82,9 @@ def auc(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
 
     Classes that are not among the labels are left out of the mean.
 
+    Returns:
+        A number from 0 to 1 (perfect), or NaN with a warning if all rows have one label.
+
     Example:
         >>> fastcal.metrics.auc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
         0.75
@@ -91,5 +94,9 @@ def auc(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
 
 @metric
 def average_precision(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
-    """The mean precision at the rows of a class, over classes as in :func:`auc`."""
+    """The mean precision at the rows of a class, over classes as in :func:`auc`.
+
+    Returns:
+        A number from 0 to 1 (perfect), or NaN with a warning if all rows have one label.
+    """
     return checked_ranking(read(probs, labels, options))[1]

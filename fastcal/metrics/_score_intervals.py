@@ -67,6 +67,14 @@ def accuracy_interval(
     """:func:`accuracy` with a percentile bootstrap interval.
 
     It is widened to the exact binomial one, since a bootstrap sees no risk where no row is wrong.
+
+    Args:
+        confidence: The interval's coverage, between 0 and 1.
+        draws: The number of bootstrap samples.
+        random_state: A seed or a generator for the draws.
+
+    Returns:
+        An :class:`Interval` of ``estimate``, ``low`` and ``high``.
     """
     predictions = read(probs, labels, options)
     estimate, low, high = _bootstrap(
@@ -88,7 +96,17 @@ def nll_interval(
     zero_probability: float = ZERO_PROBABILITY,
     **options: Unpack[Options],
 ) -> Interval:
-    """:func:`nll` with a percentile bootstrap interval. With few wrong rows it is too narrow."""
+    """:func:`nll` with a percentile bootstrap interval. With few wrong rows it is too narrow.
+
+    Args:
+        confidence: The interval's coverage, between 0 and 1.
+        draws: The number of bootstrap samples.
+        random_state: A seed or a generator for the draws.
+        zero_probability: As in :func:`nll`.
+
+    Returns:
+        An :class:`Interval` of ``estimate``, ``low`` and ``high``, in nats.
+    """
     predictions = read(probs, labels, options)
     losses = log_losses(predictions, zero_probability)
     return _bootstrap(predictions, losses, confidence, draws, random_state)
@@ -104,6 +122,15 @@ def brier_interval(
     random_state: Seed = None,
     **options: Unpack[Options],
 ) -> Interval:
-    """:func:`brier` with a percentile bootstrap interval. With few wrong rows it is too narrow."""
+    """:func:`brier` with a percentile bootstrap interval. With few wrong rows it is too narrow.
+
+    Args:
+        confidence: The interval's coverage, between 0 and 1.
+        draws: The number of bootstrap samples.
+        random_state: A seed or a generator for the draws.
+
+    Returns:
+        An :class:`Interval` of ``estimate``, ``low`` and ``high``.
+    """
     predictions = read(probs, labels, options)
     return _bootstrap(predictions, predictions.stats["brier"], confidence, draws, random_state)

@@ -40,7 +40,11 @@ def log_losses(predictions: Predictions, zero_probability: float) -> Tensor:
 
 @metric
 def accuracy(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
-    """The share of rows whose label is the first class with the largest score."""
+    """The share of rows whose label is the first class with the largest score.
+
+    Returns:
+        A number from 0 to 1 (perfect).
+    """
     predictions = read(probs, labels, options, ["confidence", "predicted"])
     return predictions.mean(hits(predictions))
 
@@ -59,6 +63,9 @@ def nll(
         zero_probability: Stands in, with a warning, for a true label's probability of exactly 0.
             Pass 0 to get infinity. No other probability is clipped.
 
+    Returns:
+        A number from 0 (perfect) up, in nats.
+
     Example:
         >>> round(fastcal.metrics.nll([0.5, 0.75], [1, 0]), 4)
         1.0397
@@ -72,6 +79,13 @@ def brier(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
     """The mean squared distance from the one-hot label.
 
     It is summed over classes, so with two it is twice scikit-learn's ``brier_score_loss``.
+
+    Returns:
+        A number from 0 (perfect) to 2.
+
+    Example:
+        >>> fastcal.metrics.brier([0.75, 0.25], [1, 0])
+        0.125
     """
     predictions = read(probs, labels, options, ["brier"])
     return predictions.mean(predictions.stats["brier"])
@@ -109,6 +123,9 @@ def brier_decomposition(
     Args:
         level: ``"marginal"`` adds up the classes, so that the score is :func:`brier`.
             ``"positive"`` and ``"top_label"`` decompose the squared error of that one forecast.
+
+    Returns:
+        A :class:`Decomposition`: ``score = miscalibration - discrimination + uncertainty``.
 
     Example:
         >>> scores, labels = [0.1, 0.4, 0.6, 0.9], [0, 1, 0, 1]

@@ -49,9 +49,14 @@ def smooth_ece(
 ) -> float:
     """The mean absolute residual after Gaussian smoothing, reflected at 0 and 1.
 
-    The kernel's width is the one that equals the error itself, or 0.001 if that is wider. ``level``
-    is as in :func:`ece`. From Błasiok and Nakkiran, "Smooth ECE: Principled Reliability Diagrams
-    via Kernel Smoothing".
+    The kernel's width is the one that equals the error itself, or 0.001 if that is wider. From
+    Błasiok and Nakkiran, "Smooth ECE: Principled Reliability Diagrams via Kernel Smoothing".
+
+    Args:
+        level: As in :func:`ece`.
+
+    Returns:
+        A number from 0 (perfect) to 1.
 
     Example:
         >>> round(fastcal.metrics.smooth_ece([0.9] * 4, [1, 1, 1, 0]), 6)
