@@ -1,6 +1,7 @@
 """The row pass and its gradient, against SciPy, torch's own losses and 60-digit arithmetic."""
 
 import math
+import sys
 
 import mpmath
 import numpy as np
@@ -93,6 +94,25 @@ def test_more_axes_than_a_kernel_takes(engine_device):
     logits = torch.randn(3, 3, 3, 3, 3, 4, device=engine_device)[:2, :2, :2, :2, :2]
     labels = torch.randint(4, logits.shape[:-1], device=engine_device)
     assert_as_scipy(fastcal.row_stats(logits, labels), logits, labels, 1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the file may take up its 8 GB")
+@pytest.mark.parametrize("strides", [(2**31 + 1, 1), (1, 2**26 + 1)])
+def test_offsets_past_32_bits(kernel_device, strides, tmp_path):
+    if kernel_device == "cuda":
+        pytest.skip("a GPU cannot read a file with holes")
+    logits, labels = sample(3, 65, torch.float16, "cpu")
+    file = np.memmap(tmp_path / "holes", np.float16, "w+", shape=2**32 + 100)
+    (tmp_path / "holes").unlink()
+    far = torch.from_numpy(file).as_strided(logits.shape, strides).copy_(logits)
+
+    def answers(given):
+        errors = fastcal.metrics.ece_by_class(given, labels, from_logits=True)
+        stats = fastcal.row_stats(given.requires_grad_(), labels)
+        return errors, stats, torch.autograd.grad(stats.brier.sum(), given)
+
+    assert_as_scipy(fastcal.row_stats(far, labels), logits, labels, 1e-5)
+    torch.testing.assert_close(answers(far), answers(logits))
 
 
 def plain_fields(logits, labels):
