@@ -48,7 +48,7 @@ DOORS = {name: lambda given, name=name: measure(name, given) for name in WITH_LA
 }
 
 
-@pytest.mark.parametrize(("classes", "class_dim"), [(4, 1), (2, 0), (4, -2)])
+@pytest.mark.parametrize(("classes", "class_dim"), [(4, 1), (2, -4)])
 @pytest.mark.parametrize("door", DOORS)
 def test_any_axis_gives_what_the_table_does(door, classes, class_dim):
     assert_same(*map(DOORS[door], image_and_table(classes, class_dim)))

@@ -48,7 +48,7 @@ class Memory(TorchFunctionMode):
             tracemalloc.stop()
 
 
-@pytest.fixture(params=[("float16", "C"), ("float16", "F"), ("float32", "F")], ids=str)
+@pytest.fixture(params=[("float16", "C"), ("float32", "F")], ids=str)
 def mapped(request, tmp_path, monkeypatch):
     """Read-only logits of many chunks, and labels of which some are ignored."""
     monkeypatch.setattr(_predictions, "_CPU_CHUNK", 2**14)

@@ -50,10 +50,8 @@ def test_probabilities_too_small_for_float32_keep_their_logs(dtype):
 
 def test_rounding_makes_no_tie_for_the_top_class():
     logits = torch.tensor([[0, 1e-9, 0, 0], [0, 0, -1e-9, 1e-12]])
-    assert fit(masked_logits(), "temperature").predict_log_proba(logits).argmax(1).tolist() == [
-        1,
-        3,
-    ]
+    logs = fit(masked_logits(), "temperature").predict_log_proba(logits)
+    assert logs.argmax(1).tolist() == [1, 3]
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
