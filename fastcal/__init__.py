@@ -1,26 +1,39 @@
 """Fast, exact calibration for PyTorch classifiers."""
 
+import os as _os
+import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from fastcal import losses, nn, objectives, reference
-from fastcal._core import __version__ as __version__
-from fastcal.ops import (
-    FallbackWarning,
-    ald_log_probs,
-    ald_nll,
-    ald_probs,
-    anchor_penalty,
-    backend,
-    build_info,
-    cdf_log_probs,
-    cdf_probs,
-    icald_penalty,
-    median_bandwidth,
-    mmce_loss,
-    row_stats,
-    smmd_loss,
-)
+
+def _is_the_command() -> bool:
+    """Whether this process was started as ``fastcal`` or as ``python -m fastcal``."""
+    # While Python looks for the module of -m, only orig_argv has the module's name.
+    arguments = _sys.orig_argv[-len(_sys.argv) :] if _sys.argv[:1] == ["-m"] else _sys.argv
+    return bool(arguments) and _os.path.basename(arguments[0]) in ("fastcal", "fastcal.exe")
+
+
+# These imports register torch.ops.fastcal. The command imports what it needs when it needs it, so
+# that its help and its questions do not wait for torch.
+if _TYPE_CHECKING or not _is_the_command():
+    from fastcal import losses, nn, objectives, reference
+    from fastcal._core import __version__ as __version__
+    from fastcal.ops import (
+        FallbackWarning,
+        ald_log_probs,
+        ald_nll,
+        ald_probs,
+        anchor_penalty,
+        backend,
+        build_info,
+        cdf_log_probs,
+        cdf_probs,
+        icald_penalty,
+        median_bandwidth,
+        mmce_loss,
+        row_stats,
+        smmd_loss,
+    )
 
 if _TYPE_CHECKING:
     from fastcal import calibrators, metrics, plots
