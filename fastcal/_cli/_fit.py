@@ -1,41 +1,30 @@
 """fastcal fit"""
 
+import shlex
 from argparse import Namespace
-from typing import Any
 
 import pandas as pd
 
 import fastcal
-from fastcal._cli import _names
-from fastcal._cli._files import check_not_table, check_target
-from fastcal._cli._info import describe_calibrator
 from fastcal._cli._labelled import read_labelled
-from fastcal._cli._output import Output
-from fastcal._core import check_choice, counted
+from fastcal._cli._messages import counted
+from fastcal._cli._write import check_target
 
 
-def run(options: Namespace) -> Output:
-    check_choice("--method", options.method, fastcal.calibrators.names())
-    check_target(options.output, options.file)
-    check_not_table(
-        options.output, "a calibrator. Name it model.fastcal; fastcal apply then writes the table"
-    )
-    data = read_labelled(options)
-    scores: Any = data.values
-    names = data.roles.scores.names
-    if data.has_header and not data.roles.scores.is_list:
-        # The calibrator then remembers its columns, as it does those of a frame in Python.
-        _names.check_decoded(names)
-        scores = pd.DataFrame(scores, columns=names, copy=False)
-    calibrator = fastcal.calibrate(
-        scores,
-        data.labels,
-        options.method,
-        from_logits=data.from_logits,
-        sample_weight=data.weights,
-        classes=data.classes,
-        random_state=options.seed,
-    )
+def run(options: Namespace, notes: list[str]) -> str:
+    check_target(options.output, [options.file, options.labels_file], holds="a calibrator")
+    data = read_labelled(options, notes)
+    from fastcal._cli._info import describe  # This imports torch.
+
+    scores, names = data.values, data.scores.names if data.has_header else []
+    "".join(names).encode()  # This refuses bytes that were not decoded.
+    if names and not data.scores.columns[0].is_list:
+        scores = pd.DataFrame(scores, columns=names, copy=False)  # Python then checks their order.
+    settings = {"method": options.method, "random_state": options.seed}
+    calibrator = data.call(fastcal.calibrate, scores, **settings)
+    calibrator._source_ = {"columns": names, "scale": data.scale, "named": data.was_named}
     calibrator.save(options.output)
-    wrote = f"Fitted on {counted(len(data.values), 'row')}. Wrote {options.output}"
-    return Output(data.notes, f"{describe_calibrator(calibrator)}\n\n{wrote}")
+    return (
+        f"{describe(calibrator)}\n\nFitted on {counted((data.indices >= 0).sum(), 'row')}. Wrote "
+        f"{options.output}\nNext: fastcal apply {shlex.quote(options.output)} NEW -o calibrated.csv"
+    )

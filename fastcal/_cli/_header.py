@@ -1,135 +1,81 @@
-"""Finds the delimiter of a text table, and the line that it starts on."""
+"""Finds where a table of predictions starts: its header is the text above its numbers."""
 
-import csv
-import dataclasses
-import io
-import itertools
+import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from fastcal._cli import _names
-from fastcal._cli._numbers import is_numeric, number
-
-Record = tuple[int, list[str]]  # the line that it starts on, and its cells
-
-_DELIMITERS = "\t;|, "  # in a tie the comma loses, since it may be a decimal mark
-NO_DELIMITER = "\x1f"
-_HEAD_RECORDS, _HEAD_CHARACTERS = 100, 1 << 21
+from fastcal._cli._column import number, number_list
+from fastcal._cli._messages import listing
 
 
-def _is_text(cell: str) -> bool:
-    return cell.strip().casefold() not in _names.MISSING and not is_numeric(cell)
+def _is_numeric(cell: str) -> bool:
+    return not all(map(math.isnan, [number(cell), *number_list(cell)]))
 
 
-def is_blank(cells: list[str]) -> bool:
-    return not cells or not (cells[0].strip() or "".join(cells).strip())
-
-
-@dataclasses.dataclass
 class Head:
-    """The first rows, as one delimiter splits them."""
+    """The first rows of a file, as one delimiter splits them."""
 
-    delimiter: str
-    records: list[Record]
+    def __init__(self, rows: Sequence[Sequence[str]]) -> None:
+        self.rows = [[cell.strip().lstrip("\ufeff") for cell in row] for row in rows]
+        filled = [row for row in self.rows if any(row)]
+        # Cells are counted, and not rows, so that a long preamble does not outvote a short table.
+        widths = Counter(len(row) for row in filled[1:] or filled for _ in row)
+        self.width = max(widths, key=widths.__getitem__, default=0)
+        self.body = [row for row in filled if len(row) == self.width]
+        columns = list(zip(*self.body[len(self.body) // 2 :][-10:], strict=True))
+        self.numeric = [i for i, c in enumerate(columns) if 2 * sum(map(_is_numeric, c)) > len(c)]
+        marks = re.findall(r"(?m)^-?0([.,])\d+ ?%?$", "\n".join(map("\n".join, self.body)))
+        self.decimal = "," if set(marks) == {","} else "."
+        self.start, self.has_header = self._find_start(sum(map(any, columns)))
 
-    @staticmethod
-    def read(text: str, delimiter: str) -> "Head":
-        lines = io.StringIO(text[:_HEAD_CHARACTERS], newline="")
-        reader = csv.reader(
-            map(str.strip, lines) if delimiter == " " else lines,
-            delimiter=delimiter,
-            skipinitialspace=True,
-        )
-        records, end = [], 0
-        for cells in reader:
-            if not is_blank(cells):
-                records.append((end + 1, cells))
-            end = reader.line_num
-            if len(records) == _HEAD_RECORDS:
-                break
-        return Head(delimiter, records)
-
-    def __post_init__(self) -> None:
-        rows = [cells for _, cells in self.records]
-        # By cells, so that a long preamble does not outvote a short table.
-        widths = Counter(len(cells) for cells in rows[1:] or rows)
-        self.width = max(widths, key=lambda width: (widths[width] * width, width), default=0)
-        full = [cells for cells in rows if len(cells) == self.width]
-        self.body = full[len(full) // 2 :][-10:]
-        columns = list(zip(*self.body, strict=True))
-        self.filled = sum(any(map(str.strip, cells)) for cells in columns)
-        self.numeric = [
-            place
-            for place, cells in enumerate(columns)
-            if 2 * sum(map(is_numeric, cells)) > len(cells)
-        ]
-        self.regularity = len(full) / max(len(rows), 1)
-
-    def _has_text_for_numbers(self, cells: list[str]) -> bool:
-        found = [cells[place] for place in self.numeric if place < len(cells)]
-        return any(map(_is_text, found))
-
-    def _is_data(self, cells: list[str]) -> bool:
-        if len(cells) != self.width:
+    def _is_data(self, row: list[str]) -> bool:
+        if len(row) != self.width:
             return False
-        is_fraction = (
-            is_numeric(cells[place]) and not number(cells[place]).is_integer()
-            for place in self.numeric
-        )
-        if any(is_fraction):
-            return not (self._has_text_for_numbers(cells) and _known_words(cells) > 1)
-        if self._has_text_for_numbers(cells):
-            return False
-        texts = [(p, cell) for p, cell in enumerate(cells) if _is_text(cell)]
-        others = [row for _, row in self.records if row is not cells and len(row) == self.width]
-        return bool(self.numeric) and all(any(row[p] == t for row in others) for p, t in texts)
+        texts = {i for i, cell in enumerate(row) if not _is_numeric(cell)}
+        texts = {i for i in texts if row[i].lower() not in _names.MISSING}
+        names_numbers = not texts.isdisjoint(self.numeric)
+        if any(_is_numeric(row[i]) and not number(row[i]).is_integer() for i in self.numeric):
+            return not (names_numbers and _known_names(row) > 1)
+        # In a header such as "pet,0,1", the text is not one of its column's values.
+        recurs = all(sum(other[i] == row[i] for other in self.body) > 1 for i in texts)
+        return recurs and not names_numbers
 
-    def start(self) -> tuple[int, bool] | None:
-        """The line where the table starts, and whether that is a header."""
-        headers: list[tuple[tuple[int, int, int], list[str]]] = []
-        for line, cells in self.records:
-            names = {cell.strip() for cell in cells} - {""}
-            if sum(map(bool, map(str.strip, cells))) < max(self.filled - 1, min(self.filled, 2)):
-                if headers and any(map(is_numeric, cells)) and _known_words(headers[-1][1]):
-                    break
+    def _find_start(self, columns: int) -> tuple[int, bool]:
+        """Of the rows of text above the data, the header has the most different names."""
+        headers, data = list[tuple[int, int, int]](), []
+        for index, row in enumerate(self.rows[:50]):
+            if sum(map(bool, row)) < max(columns - 1, min(columns, 2), 1):
                 continue
-            if self._is_data(cells):
-                if not headers:
-                    return line, False
-                break
-            if not headers or _known_words(cells) or not any(map(is_numeric, cells)):
-                headers.append(((min(len(names), self.width), _known_words(cells), -line), cells))
-        if not headers:
-            return None
-        _, known, negated_line = max(headers)[0]
-        return self._better_header(known) or -negated_line, True
+            # Above an empty line, "Version,1.2" only looked like a row of two columns.
+            starts_anew = not any(self.rows[index - 1]) and _known_names(row)
+            if self._is_data(row):
+                data.append(index)
+            elif starts_anew or not (data or (headers and not self.numeric)):
+                headers.append((min(len(set(row) - {""}), self.width), _known_names(row), -index))
+        return (-max(headers)[2], True) if headers else (min(data, default=0), False)
 
-    def _better_header(self, known: int) -> int | None:
-        """Above an empty line, "Version,1.2" looks like a row of a table of two columns."""
-        for (previous, _), (line, cells) in itertools.pairwise(self.records[:20]):
-            is_named = len(cells) == self.width and _known_words(cells) > known
-            if line > previous + 1 and is_named and all(map(_is_text, cells)) and self.numeric:
-                return line
-        return None
+    def merit(self, is_split_at_spaces: bool) -> tuple[bool, ...]:
+        """Return a rank that is highest for the split that looks most like a table."""
+        is_table = bool(self.numeric) and 2 * len(self.body) >= sum(map(any, self.rows))
+        is_split = self.width > 1 and (is_table or not is_split_at_spaces)
+        return is_table and self.has_header, is_table, is_split
 
-    def merit(self) -> tuple[bool, ...]:
-        start = self.start()
-        is_table = self.width > 1 and self.regularity >= 0.5 and bool(self.numeric)
-        header = dict(self.records)[start[0]] if start and start[1] else []
-        return is_table and bool(header), is_table, self.width > 1 and self.delimiter != " "
+    def names(self, notes: list[str]) -> list[str]:
+        """Return the columns' names, and note what was skipped to reach them."""
+        if titles := [" ".join(row).strip() for row in self.rows[: self.start] if any(row)]:
+            notes.append(f"Skipped {listing(titles, 3)} above the table")
+        if not self.has_header:
+            notes.append("There is no header, so the columns are called column1, column2, ...")
+            return [f"column{index + 1}" for index in range(self.width)]
+        first, *others = self.rows[self.start]
+        if first == "#" and len(others) == self.width:  # numpy.savetxt starts its header so.
+            return others
+        # R's write.table puts no name above its row numbers.
+        numbers = [row[0] for row in self.body[:3] if len(row) == len(others) + 2 and row[-1]]
+        return [""] * (numbers == ["1", "2", "3"]) + [first.removeprefix("# "), *others]
 
 
-def _known_words(cells: list[str]) -> int:
-    return sum(len(cell) < 40 and not _names.words(cell).isdisjoint(_names.KNOWN) for cell in cells)
-
-
-def best_head(text: str) -> Head:
-    if declared := re.match(r'"?sep=(.)"?[\r\n]', text):  # Excel's hint
-        return Head.read(text, declared[1])
-    heads = [Head.read(text, d) for d in _DELIMITERS if d == "," or d in text[:_HEAD_CHARACTERS]]
-    best = max(heads, key=Head.merit)
-    # A lone column: its spaces and decimal commas separate nothing.
-    lone = Head.read(text, NO_DELIMITER)
-    start = lone.start()
-    is_lone = not best.merit()[0] and lone.numeric and start and start[1]
-    return lone if is_lone else best
+def _known_names(row: list[str]) -> int:
+    return sum(len(cell) < 40 and bool(_names.words(cell) & _names.KNOWN) for cell in row)

@@ -1,166 +1,140 @@
-"""A file's scores and labels, checked and ready for a report or a fit."""
+"""A file's scores and labels, read and matched for a report or a fit."""
 
 import dataclasses
+import re
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastcal._cli import _names, _top_label
-from fastcal._cli._column import Column, Rows, objects
-from fastcal._cli._evidence import looks_unrelated
-from fastcal._cli._labels import Labels, indices_among, match_classes, match_lone, typed_classes
-from fastcal._cli._output import naming
-from fastcal._cli._read import read_table
-from fastcal._cli._roles import Roles, find_roles
+from fastcal._cli import _classes, _names
+from fastcal._cli._column import BFLOAT16, LEFT_OUT, Array, Column, Rows, objects
+from fastcal._cli._find_labels import fill_in_columns
+from fastcal._cli._messages import Question, counted, listing, option
+from fastcal._cli._read import read_tables
+from fastcal._cli._scores import Scores
+from fastcal._cli._source import open_source
 from fastcal._cli._table import Table
-from fastcal._core import IGNORE_INDEX, Array, counted
 
 
-@dataclasses.dataclass
-class Labelled:
-    values: Array  # [N, C], or [N] for the second class
-    from_logits: bool
-    indices: Array
-    classes: list[Any]
-    roles: Roles
-    notes: list[str]
-    has_header: bool
-    skipped: int
-    weights: Array | None
-    groups: dict[str, Array] | None
-    predicted: Array | None
-
-    @property
-    def labels(self) -> Array:
-        return objects(self.classes)[self.indices]
-
-    def columns(self) -> dict[str, Any]:
-        """What was taken, for programs."""
-        roles = self.roles
-        found: dict[str, Any] = {
-            "correct" if roles.truth_is_correctness else "label": roles.truth.name
-        }
-        if roles.is_top_label:
-            predicted = roles.predicted and roles.predicted.name
-            return found | {"confidence": roles.scores.names[0], "predicted": predicted}
-        return found | {"scores": roles.scores.names, "from_logits": self.from_logits}
+def _typed(names: list[str]) -> list[Any]:
+    """Return the classes as a Python user has them: numbers and booleans are not text."""
+    "".join(names).encode()  # This refuses bytes that were not decoded.
+    keys = list(map(_names.key, names))
+    if keys in (["false", "true"], ["true", "false"]):
+        return [key == "true" for key in keys]
+    is_code = len(set(keys)) < len(keys) or any(re.match(r"0\d|\d{16}", name) for name in names)
+    return [*names] if is_code else _names.whole_numbers(names) or [*names]
 
 
-def _kept_rows(truth: Column, skipped: list[str], notes: list[str]) -> Array:
-    names, codes = truth.distinct
-    kept = np.ones(len(codes), dtype=bool)
-    for value in dict.fromkeys([*skipped, str(IGNORE_INDEX)]):
-        is_exact = value in names and not _names.whole_numbers([value])
-        is_same = [n == value or _names.key(n) == _names.key(value) for n in names]
-        if is_exact and len(value) == 1:  # a is not A
-            is_same = [name == value for name in names]
-        if count := int((left_out := np.array(is_same)[codes] & kept).sum()):
-            notes.append(f"Left out {counted(count, 'row')} labelled {value!r}")
-            kept &= ~left_out
+def _with_labels(table: Table, options: Namespace, notes: list[str]) -> Table:
+    """Put the columns of --labels-file beside the scores, row for row."""
+    with open_source(options.labels_file, options, notes) as source:
+        (other,) = read_tables(source, in_blocks=False)
+        if (count := len(other.rows.kept)) != len(table.rows.kept):
+            raise ValueError(f"it has {count:,} labels for {len(table.rows.kept):,} rows of scores")
+        ids = [c for c in other.fields if c.words and c.words <= _names.IDENTIFIER]
+        if any(twin.sampled_keys != c.sampled_keys for c in ids for twin in table.named(c.name)):
+            raise ValueError(f"its rows are not in the order of the scores' {ids[0].name!r}")
+    added = {column.name: column.cells for column in other.fields if column not in ids}
+    if not options.label:
+        if len(added) != 1:
+            raise Question("one column must be the labels", (option("--label", n) for n in added))
+        added, options.label = {"true label": added.popitem()[1]}, ["true label"]
+    columns = [column for column in table.columns if column.name not in added]
+    columns += [Column(name, cells, table.rows) for name, cells in added.items()]
+    return dataclasses.replace(table, columns=columns, classes=table.classes or other.classes)
+
+
+def _kept_rows(label: Column, skipped: list[str], notes: list[str]) -> Rows:
+    kept = label.rows.kept
+    for value in dict.fromkeys([*skipped, str(LEFT_OUT)]):
+        is_letter = value.isalpha() and len(value) == 1 and value in label.spellings  # a is not A.
+        same = str if is_letter else _names.key
+        if (rows := label.per_row([same(name) == same(value) for name in label.spellings])).any():
+            notes.append(f"Left out {counted(rows.sum(), 'row')} labelled {value!r}")
+            kept = kept & ~rows
     if not kept.any():
         raise ValueError("every row was left out")
-    return kept
+    return dataclasses.replace(label.rows, kept=kept)
 
 
 def _weights(column: Column) -> Array:
     weights = column.numbers()
-    if weights.ndim > 1:
-        raise ValueError(f"--weight needs one number in each row, but {column.name!r} has lists")
-    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
-        raise column.complaint(bad, "where a finite weight of 0 or more is needed")
-    return weights
+    bad = ~np.isfinite(weights) | (weights < 0) if weights.ndim == 1 else column.rows.kept
+    column.refuse(bad, "not a finite number of 0 or more")
+    return np.where(column.rows.kept, weights, 0)
 
 
-def _group_names(column: Column) -> Array:
-    spellings, codes = column.distinct
-    _names.check_decoded([column.name, *spellings])
-    commonest = {_names.key(name): name for name, _ in column.commonest()}
-    return objects([commonest[_names.key(name)] or "(none)" for name in spellings])[codes]
+class Labelled:
+    """What the library is given. The flags end up naming every column that was taken."""
 
+    def __init__(self, table: Table, options: Namespace, notes: list[str]) -> None:
+        # These columns of numbers go to the library under the names of its arguments.
+        weights = {"sample_weight": table.column(options.weight)} if options.weight else {}
+        groups = table.select(options.group or [])
+        self.was_named, self.has_header = bool(options.scores), table.header is not None
+        if not (options.scores and options.label):
+            fill_in_columns(table, options, [*weights.values(), *groups])
+        columns, classes = table.select(options.scores), options.classes or table.classes
+        truth = [table.column(options.correct)] if options.correct else table.select(options.label)
+        if set(truth) & set(columns):
+            raise ValueError("a column cannot hold both the labels and the scores")
+        label, self.is_top_label = truth[0], bool(options.correct or options.predicted)
+        if len(truth) > 1 or label.is_list:
+            label, classes = _classes.from_one_hot(truth, Scores(columns, classes))
+        rows = _kept_rows(label, options.skip_label or [], notes)
+        self.label = label.within(rows)
+        self.predicted = options.predicted and table.column(options.predicted).within(rows)
+        self.scores = Scores([column.within(rows) for column in columns], classes)
+        self.scale = self.scores.scale(options)
+        self.values = self.scores.read(self.scale)
+        self.indices, classes, how = self._match(options)
+        self.classes = _typed(classes)
+        self.arguments: dict[str, Any] = {k: _weights(c.within(rows)) for k, c in weights.items()}
+        if groups:
+            self.arguments["groups"] = {group.name: group.tidy() for group in groups}
+        role = "Confidence" if self.is_top_label else "Scores"
+        notes.append(f"{role}: {listing(self.scores.names)} ({self.scale})")
+        notes.append(f"{'Correct' if options.correct else 'Labels'}: {label.name!r} ({how})")
+        if not weights and (unused := table.named("sample_weight") or table.named("weight")):
+            notes.append(f"Rows count equally. To weigh them, pass --weight {unused[0].name}")
 
-def _match(table: Table, roles: Roles, values: Array, options: Namespace) -> Labels:
-    scores, truth, predicted = roles.scores, roles.truth, roles.predicted
-    if roles.truth_is_correctness:
-        return Labels(_top_label.read_correct(truth), _top_label.CLASSES, "whether it was right")
-    if roles.is_top_label:
-        assert predicted is not None
-        classes = _top_label.predicted_classes(predicted, options.classes)
-        hits = _top_label.compare(truth, predicted, classes, options, table.notes)
-        return Labels(hits.astype(np.int64), _top_label.CLASSES, f"against {predicted.name!r}")
-    if not scores.is_lone:
-        return match_classes(truth, values, scores.namings(table, options.classes), options)
-    likelier = _top_label.class_above_threshold(scores, predicted) if predicted else None
-    name = scores.names[0] if table.has_header else "the score"
-    return match_lone(truth, name, values, options, likelier)
+    def _match(self, options: Namespace) -> _classes.Match:
+        label, scores, outcomes = self.label, self.scores, ["incorrect", "correct"]
+        if self.is_top_label and self.scale == "logits":
+            raise ValueError("a confidence must be a probability, which one logit does not give")
+        if options.correct:
+            return label.indices(["0", "1"]), outcomes, "whether it was right"
+        if self.predicted:
+            hits = _classes.match_predicted(label, self.predicted, options)
+            return hits, outcomes, f"against {self.predicted.name!r}"
+        match = _classes.match_lone if scores.is_lone else _classes.match_columns
+        indices, classes, how = match(label, scores, options)
+        is_testable = options.label_is_guess and len(scores.sample) >= 30
+        if is_testable and not _classes.is_clearly_positive(scores.lifts(indices), 2):
+            doubt = f"no column is named as labels, and the scores do not predict {label.name!r}"
+            raise Question(doubt, [option("--label", label.name)])
+        return indices, classes, how
 
+    def call(self, function: Callable[..., Any], scores: Any, **settings: Any) -> Any:
+        """Call ``fastcal.report`` or ``fastcal.calibrate``, which check the scores."""
+        import torch
 
-def _read(table: Table, options: Namespace) -> Labelled:
-    weight = table.column(options.weight, "--weight") if options.weight else None
-    groups = [table.column(name, "--group") for name in getattr(options, "group", None) or ()]
-    roles = find_roles(table, options, [*groups, *([weight] if weight else [])])
-    notes = table.notes
-    kept = _kept_rows(roles.truth, options.skip_label or [], notes)
-    if not kept.all():
-        rows = Rows.at(table.rows.unit, table.rows.numbers[kept])
-        roles.scores, roles.truth = roles.scores.take(rows, kept), roles.truth.take(rows, kept)
-        roles.predicted = roles.predicted and roles.predicted.take(rows, kept)
-        weight, groups = weight and weight.take(rows, kept), [g.take(rows, kept) for g in groups]
-
-    if options.confidence and not roles.scores.is_lone:
-        raise ValueError(f"--confidence needs one number in each row of {options.confidence!r}")
-    values, from_logits = roles.scores.read(options, notes)
-    name = roles.truth.name.strip()
-    try:
-        labels = _match(table, roles, values, options)
-    except ValueError as error:
-        if not roles.truth_is_guess:
+        if self.values.dtype == BFLOAT16:
+            scores = torch.from_numpy(self.values.view(np.int16)).view(torch.bfloat16)
+        labels = objects([*self.classes, LEFT_OUT])[self.indices.clip(-1)]
+        settings |= {"classes": self.classes, "from_logits": self.scale == "logits"}
+        try:
+            return function(scores, labels, **settings, **self.arguments)
+        except ValueError:
+            self.scores.refuse_bad_rows(self.values, self.scale)
             raise
-        raise ValueError(
-            f"no column is named as labels, so {name!r} was tried; --label COL takes another. "
-            f"{error}"
-        ) from error
-    if roles.truth_is_guess and looks_unrelated(
-        roles.scores.sample_probabilities(), labels.indices[roles.truth.rows.sampled]
-    ):
-        raise ValueError(
-            f"no column is named as labels, and the scores do not predict {name!r}. If it holds "
-            f"them all the same, pass {_names.option('--label', name)}"
-        )
-    predicted = None
-    if roles.is_top_label:
-        if from_logits:
-            raise ValueError(
-                f"{roles.scores.names[0]!r} must be a probability: the predicted class's logit "
-                "does not give one without the other logits"
-            )
-        if roles.predicted:
-            classes = options.classes or [name for name, _ in roles.predicted.commonest()]
-            if not roles.truth_is_correctness:
-                classes = _top_label.predicted_classes(roles.predicted, options.classes)
-            predicted = objects(typed_classes(classes))[indices_among(roles.predicted, classes)]
-        notes.append(f"Confidence: {roles.scores.names[0]!r} (of the predicted class only)")
-    else:
-        notes.append(roles.scores.describe(from_logits))
-    role = "Correct" if roles.truth_is_correctness else "Labels"
-    notes.append(f"{role}: {name!r} ({labels.note})")
-    if weight is None and (unused := table.named("sample_weight") or table.named("weight")):
-        notes.append(f"Rows count equally. To weigh them, pass --weight {unused[0].name}")
-    return Labelled(
-        values,
-        from_logits,
-        labels.indices,
-        typed_classes(labels.classes),
-        roles,
-        notes,
-        has_header=table.has_header,
-        skipped=int((~kept).sum()),
-        weights=None if weight is None else _weights(weight),
-        groups={group.name.strip(): _group_names(group) for group in groups} or None,
-        predicted=predicted,
-    )
 
 
-def read_labelled(options: Namespace) -> Labelled:
-    with naming(options.file):
-        return _read(read_table(options), options)
+def read_labelled(options: Namespace, notes: list[str]) -> Labelled:
+    with open_source(options.file, options, notes) as source:
+        (table,) = read_tables(source, in_blocks=False)
+        table = _with_labels(table, options, notes) if options.labels_file else table
+        return Labelled(table, options, notes)

@@ -1,50 +1,58 @@
 """What the name of a column suggests, and when two spellings mean one class."""
 
 import functools
-import itertools
 import re
-import shlex
 import unicodedata
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
-LOG_PROBABILITY = {"logprob", "logprobs", "logp"}
-LOGIT = LOG_PROBABILITY | {"logit", "logits", "logodds"}
-PROBABILITY = {"p", "pr", "prob", "probs", "proba", "probas", "probability", "probabilities"}
-PROBABILITY |= {"softmax", "posterior", "phat", "risk", "chance", "likelihood", "pyx"}
-CONFIDENCE = {"confidence", "confidences", "conf", "certainty"}
-PREDICTED = {"pred", "preds", "predicted", "predict", "prediction", "predictions", "ypred"}
-PREDICTED |= {"hat", "yhat", "guess", "argmax", "estimate", "forecast", "output", "outputs"}
-SCORE = LOGIT | PROBABILITY | CONFIDENCE | PREDICTED | {"score", "scores"}
-TRUTH = {"true", "truth", "ytrue", "groundtruth", "gt", "gold", "actual", "observed", "obs"}
-OUTCOME = TRUTH | {"label", "labels", "y", "target", "targets", "outcome", "outcomes"}
-LABEL = OUTCOME | {"class", "classes", "category", "result", "answer", "reference", "expected"}
-CORRECT = {"correct", "correctness", "iscorrect", "hit", "right"}
-SUMMARY = {"max", "min", "mean", "sum", "total", "top", "entropy", "margin", "std", "true"}
-IDENTIFIER = {"id", "ids", "guid", "uuid", "idx", "index", "row", "rownames", "unnamed", "fold"}
-PERCENT = {"%", "pct", "percent", "percentage"}
-KNOWN = SCORE | LABEL | CORRECT
-MISSING = {"", "na", "n/a", "nan", "null", "none", "?", "-", "#n/a", "<na>"}
 
-_YES = {1, "true", "t", "yes", "y", "positive", "pos", "correct", "wahr", "vrai", "ja", "oui"}
-_NO = {0, -1, "false", "f", "no", "n", "negative", "neg", "incorrect", "falsch", "faux", "nein"}
-_NO |= {"non", "wrong"}
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+LOG_PROBABILITY = _set("logprob logprobs logp loglikelihood loglikelihoods resps")
+LOGIT = LOG_PROBABILITY | _set("logit logits logodds")
+PROBABILITY = _set("p pr prob probs proba probas probability probabilities softmax posterior phat")
+PROBABILITY |= _set("risk chance likelihood pyx")
+CONFIDENCE = _set("confidence confidences conf certainty")
+PREDICTED = _set("pred preds predicted predict prediction predictions ypred hat yhat guess argmax")
+PREDICTED |= {"scored"}
+OUTPUT = PREDICTED | _set("estimate forecast output outputs")
+SCORE = LOGIT | PROBABILITY | CONFIDENCE | OUTPUT | _set("score scores")
+SURELY_SCORE = LOGIT | PROBABILITY | CONFIDENCE
+TRUTH = _set("true truth ytrue groundtruth gt gold actual observed obs")
+OUTCOME = TRUTH | _set("label labels y target targets outcome outcomes")
+LABEL = OUTCOME | _set("class classes category result answer reference expected")
+# These may stand beside a word for the labels without changing what it says.
+NEUTRAL = _set("ground id ids idx index name text value test val valid validation dev")
+CORRECT = _set("correct correctness iscorrect hit right")
+SUMMARY = _set("max min mean sum total top entropy margin std true")
+IDENTIFIER = _set("id ids guid uuid idx index row rownames unnamed fold")
+PERCENT = _set("% pct percent percentage")
+KNOWN = SCORE | LABEL | CORRECT
+MISSING = _set("na n/a nan null none ? - #n/a <na>") | {""}
+UNLABELLED = MISSING | _set("0.5 0,5 -100")
+
+_YES = {1, *_set("true t yes y positive pos correct right wahr vrai ja oui")}
+_NO = {0, -1, *_set("false f no n negative neg incorrect wrong falsch faux nein non")}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 # Between digits a separator counts: 1-2 is not 12.
 _SEPARATOR = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=[^\W_])|(?<=\d)[\s_.-]+(?=[^\W\d_])")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+|.", re.DOTALL)
+_LOG = re.compile(r"log[\W_]*(odds|p)(?:r|robs?|roba\w*)?(?![a-z])", re.IGNORECASE)
 _MOST_AFFIX_PIECES = 10
 
 
-def spelling(value: object) -> str:
-    """Without outer spaces, or the apostrophe that keeps a spreadsheet from seeing a formula."""
-    text = unicodedata.normalize("NFC", str(value)).strip().strip("\0")
+def spelling(value: str) -> str:
+    """Drop outer spaces, and the apostrophe that keeps a spreadsheet from seeing a formula."""
+    text = unicodedata.normalize("NFC", value).strip().strip("\0\ufeff")
     return text[1:] if re.match("'[-+=@]", text) else text
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def key(name: str) -> Hashable:
-    """Equal for "Big cat" and "big_cat", and for "1" and "1.0"."""
+    """Return a value that is equal for "Big cat" and "big_cat", and for "1" and "1.0"."""
     text = " ".join(unicodedata.normalize("NFKC", spelling(name)).casefold().split())
     if re.fullmatch(r"[-+]?\d{1,100}", text):
         return int(text)
@@ -54,61 +62,47 @@ def key(name: str) -> Hashable:
     return _SEPARATOR.sub("", text)
 
 
-def whole_numbers(names: Iterable[str]) -> list[int] | None:
+def whole_numbers(names: Iterable[str]) -> list[int]:
+    """Return the names as numbers, or nothing unless all of them are whole numbers."""
     keys = [key(name) for name in names]
     numbers = [number for number in keys if isinstance(number, int)]
-    return numbers if len(numbers) == len(keys) else None
+    return numbers if len(numbers) == len(keys) else []
 
 
-def counts_from(names: Iterable[str], count: int) -> int | None:
-    """0 or 1, if the names just number ``count`` classes in order from there."""
+def counts_from(names: Sequence[str]) -> int | None:
+    """Return 0 or 1 if the names only number the classes from there, in order."""
     numbers = whole_numbers(names)
-    return next((first for first in (0, 1) if numbers == list(range(first, first + count))), None)
+    return next((n for n in (0, 1) if names and numbers == [*range(n, n + len(names))]), None)
 
 
 def polarity(name: str) -> bool | None:
-    """Whether a name says yes or no, if it says either."""
+    """Return whether a name says yes or no, if it says either."""
     return True if key(name) in _YES else False if key(name) in _NO else None
 
 
-def places(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
-    """Each name's place among the classes. Case and spacing count only where classes need them."""
-    exact = {spelling(name): place for place, name in enumerate(classes)}
-    loose = defaultdict(list)
-    for place, name in enumerate(classes):
-        loose[key(name)].append(place)
-    unique = {name: found[0] for name, found in loose.items() if len(found) == 1}
-    if len(classes) == 2 and {polarity(name) for name in classes} == {True, False}:
-        sides = [polarity(name) for name in classes]
-        is_numbered = whole_numbers(classes) is not None
-        for name in names:
-            side = polarity(name)
-            if side is not None and not (is_numbered and isinstance(key(name), int)):
-                unique.setdefault(key(name), sides.index(side))
-    return [exact.get(spelling(name), unique.get(key(name))) for name in names]
+def indices(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
+    """Return each name's index among the classes. Case counts only where the classes need it."""
+    exact = {spelling(name): index for index, name in enumerate(classes)}
+    counts = Counter(map(key, classes))
+    loose = {key(name): index for index, name in enumerate(classes) if counts[key(name)] == 1}
+    sides = [polarity(name) for name in classes]
+    if sides in ([False, True], [True, False]):
+        for name in names:  # Yes may stand for 1, but -1 may not stand for 0.
+            if polarity(name) is not None and not whole_numbers([name, *classes]):
+                loose.setdefault(key(name), sides.index(polarity(name)))
+    return [exact.get(spelling(name), loose.get(key(name))) for name in names]
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def words(name: str) -> frozenset[str]:
-    found = [piece.casefold() for piece in _PIECE.findall(name) if piece.isalnum() or piece == "%"]
-    for first, second in itertools.pairwise(tuple(found)):
-        if first == "log" and (second in PROBABILITY or second == "odds"):
-            found.append("logodds" if second == "odds" else "logprob")
-    return frozenset(found)
-
-
-def without(name: str, dropped: set[str]) -> Hashable:
-    """The key of what is left of a name."""
-    return key(
-        "".join(p for p in _PIECE.findall(name) if p.casefold() not in dropped).strip(" _.-")
-    )
+    pieces = _PIECE.findall(_LOG.sub(lambda match: f" log{match[1].lower()} ", name))
+    return frozenset(piece.casefold() for piece in pieces if piece.isalnum() or piece == "%")
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def splits(name: str) -> dict[tuple[str, str], str]:
-    """By prefix and suffix, each part of a name that could be a class: the cat of P(cat)."""
-    pieces = _PIECE.findall(spelling(name))
-    found = {}
+    """Return, by prefix and suffix, each part of a name that may be a class: the cat of P(cat)."""
+    pieces, found = _PIECE.findall(name), {}
     for start in range(min(len(pieces), _MOST_AFFIX_PIECES + 1)):
         for end in range(max(start + 1, len(pieces) - _MOST_AFFIX_PIECES), len(pieces) + 1):
             middle = "".join(pieces[start:end])
@@ -117,34 +111,30 @@ def splits(name: str) -> dict[tuple[str, str], str]:
     return found
 
 
-def shared_affixes(columns: Sequence[str]) -> list[tuple[str, str]]:
-    return [a for a in splits(columns[0]) if all(a in splits(name) for name in columns[1:])]
-
-
 def namings(columns: Sequence[str]) -> list[list[str]]:
-    """The lists of classes that these columns could be named after, the shortest first."""
-    found = [[splits(name)[affixes] for name in columns] for affixes in shared_affixes(columns)]
-    found = [names for names in found if len(set(names)) == len(names)]
-    return sorted(found, key=lambda names: len(names[0]))
+    """Return the lists of classes that these columns could be named after, the shortest first."""
+    first = splits(columns[0]) if len(columns) > 1 else {}
+    shared = [a for a in first if all(a in splits(name) for name in columns)]
+    found = [[splits(name)[affixes] for name in columns] for affixes in shared]
+    return sorted((n for n in found if len(set(n)) == len(n)), key=lambda names: len(names[0]))
 
 
-def listing(names: Sequence[object], most: int = 6) -> str:
-    shown = [repr(name if len(name) <= 40 else name[:37] + "...") for name in map(str, names)]
-    if len(shown) > most:
-        return f"{', '.join(shown[: most - 2])}, ..., {shown[-1]} ({len(shown):,} in all)"
-    return ", ".join(shown)
+def class_in_name(column: str, classes: Sequence[str]) -> str | None:
+    """Return the class that a lone column is named after, as p_cat is."""
+    middles = [
+        middle
+        for affixes, middle in splits(column).items()
+        if words(" ".join(affixes)) <= SCORE | PERCENT | _set("class label of y is calibrated")
+        and (middle in classes or not words(middle) <= SCORE | {"y"})  # y_prob does not say yes.
+    ]
+    found = {classes[index] for index in indices(middles, classes) if index is not None}
+    return found.pop() if len(found) == 1 else None
 
 
-def check_decoded(names: Iterable[str]) -> None:
-    """Bytes that are not UTF-8 may pass through untouched, but cannot name anything."""
-    for name in names:
-        if re.search("[\udc80-\udcff]", name):
-            raise ValueError(
-                f"{name.encode(errors='surrogateescape')[:60]!r} is not UTF-8. Name the file's "
-                "encoding: --encoding cp1252 is that of Windows in Western languages"
-            )
+def is_plain_label(column: str) -> bool:
+    """Whether a name says that its column holds the labels, and says nothing else."""
+    return bool(words(column) & OUTCOME) and words(column) <= LABEL | NEUTRAL
 
 
-def option(flag: str, value: str) -> str:
-    """As it would be typed."""
-    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+def is_predicted(column: str, by: frozenset[str] = PREDICTED) -> bool:
+    return bool(words(column) & by) and not words(column) & (TRUTH | CORRECT)

@@ -1,95 +1,82 @@
-"""Opens a predictions file, whose format is told by its content."""
+"""Reads a file of any format as tables: whole, or in blocks."""
 
-import codecs
-import gzip
-import io
-import json
-import os
-import re
-import sys
-import zlib
-from argparse import Namespace
+import math
+from collections.abc import Iterator
+from typing import Any
 
-from fastcal._cli._arrays import read_npz, read_parquet
+import numpy as np
+import pandas as pd
+
+from fastcal._cli._arrays import read_arrays
+from fastcal._cli._column import Array, Column, Rows, objects, text
 from fastcal._cli._delimited import read_delimited
+from fastcal._cli._header import Head
 from fastcal._cli._json import read_json
-from fastcal._cli._table import Table, TextStyle
+from fastcal._cli._messages import Question, option
+from fastcal._cli._source import Source
+from fastcal._cli._table import Table
 
-_REFUSED = {
-    rb"\x80[\x02-\x05]": "this is a pickle, and fastcal never unpickles. Save it as CSV or .npz",
-    rb"\x93NUMPY": "an .npy file holds one array. Use numpy.savez(file, probs=..., labels=...)",
-    rb"\xd0\xcf\x11\xe0": "this is a spreadsheet's workbook. Save the sheet as CSV",
-    rb'(?s).{8}\{"__metadata__"': "this is a saved model or calibrator, not a file of predictions",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "of compressed files only .gz is read. Unpack it first",
-}
+_BLOCK_SIZE = 2e6  # A block holds about this many characters, or their worth in numbers.
 
 
-class _Limit:
-    def __init__(self, megabytes: float) -> None:
-        self.bytes = int(megabytes * 1e6)
-
-    def check(self, size: int, state: str = " once unpacked") -> None:
-        if size > self.bytes:
-            raise ValueError(
-                f"the file is too large: it is past the limit of {self.bytes / 1e6:,g} MB{state}. "
-                "Take a sample of its rows, or raise --max-size if there is memory to spare"
-            )
-
-    def read(self, file: io.BufferedIOBase, state: str = "") -> bytes:
-        content = io.BytesIO()
-        while block := file.read(1 << 24):
-            self.check(content.tell() + len(block), state)
-            content.write(block)
-        return content.getvalue()
-
-
-def _read_bytes(path: str, limit: _Limit) -> bytes:
-    if path == "-":
-        data = limit.read(sys.stdin.buffer)  # type: ignore[arg-type]
-    else:
-        with open(path, "rb") as file:
-            limit.check(os.fstat(file.fileno()).st_size, "")
-            data = limit.read(file)
-    if not data.startswith(b"\x1f\x8b"):
-        return data
+def import_pyarrow() -> Any:
+    # This also refuses old versions, which may unpickle.
+    advice = "Parquet needs pyarrow 15 or later, which is in the extra 'parquet'"
     try:
-        return limit.read(gzip.GzipFile(fileobj=io.BytesIO(data)), " once unpacked")
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise ValueError(f"the .gz file is damaged: {error}") from None
+        import pyarrow.parquet
+    except ImportError:
+        raise ImportError(advice) from None
+    if int(pyarrow.__version__.split(".")[0]) < 15:
+        raise ImportError(advice)
+    return pyarrow
 
 
-def _read_text(data: bytes, encoding: str | None, says_json: bool) -> Table:
-    # UTF-8, -16 or -32. Bytes of any other encoding are kept as they are: see `check_decoded`.
-    chosen = codecs.lookup(encoding or json.detect_encoding(data)).name
-    try:
-        text = data.decode(chosen, "strict" if encoding else "surrogateescape")
-    except UnicodeError as error:
-        raise ValueError(f"the file is not {chosen} text ({error}). Check --encoding") from None
-    text = text.removeprefix("\ufeff")
-    if not text or text.isspace():
-        raise ValueError("the file is empty")
-    if len(re.findall("[\0-\x08]", text[:2000])) > 10:
-        raise ValueError("the file is not CSV, TSV, JSON Lines, .npz or Parquet")
-    line_end = re.search("\r\n?|\n", text)
-    style = TextStyle(chosen, line_end[0] if line_end else "\n")
-    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text) or (says_json and re.search(r"[{\[]", text))
-    return read_json(text, style) if is_json else read_delimited(text, style)
+def _arrow_cells(column: Any) -> Array:
+    kind = str(getattr(column.type, "value_type", column.type))
+    if kind in ("float", "double", "int32", "int64") and not column.null_count:
+        cells = column.to_numpy(zero_copy_only=False)
+        if cells.dtype != object or len(set(map(np.shape, cells))) == 1:
+            return np.stack(cells) if cells.dtype == object else cells
+    return objects(column.to_pylist())
 
 
-def read_table(options: Namespace) -> Table:
-    path, limit = options.file, _Limit(options.max_size)
-    data = _read_bytes(path, limit)
-    for start, message in _REFUSED.items():
-        if re.match(start, data):
-            raise ValueError(message)
-    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        wanted = [*(options.scores or ()), *(options.label or ())]
-        table = read_npz(data, limit.check, wanted)
-    elif data.startswith(b"PAR1\x15") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
-        table = read_parquet(data, limit.check)
-    else:
-        says_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.lower()) is not None
-        table = _read_text(data, options.encoding, says_json)
-    if not len(table):
-        raise ValueError("the file has no rows")
-    return table
+def _read_parquet(source: Source, block_size: float) -> Iterator[Table]:
+    with source.open() as handle:
+        file, done = import_pyarrow().parquet.ParquetFile(handle), 0
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+        # Repeated values take no room in the file, even before compression.
+        size = sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
+        source.check_size(int(size if block_size == math.inf else 0))
+        count = 1 + int(file.metadata.num_rows * min(1, block_size / (size + 1)))
+        for batch in [file.read()] if block_size == math.inf else file.iter_batches(count):
+            rows = Rows.at("index", done + np.arange(len(batch)))
+            named, done = zip(batch.schema.names, batch.columns, strict=True), done + len(batch)
+            yield Table([Column(n, _arrow_cells(c), rows) for n, c in named], rows, original=batch)
+
+
+def _read_workbook(source: Source, block_size: float) -> Iterator[Table]:
+    chosen, settings = source.options.sheet, {"header": None, "dtype": object, "na_filter": False}
+    with source.open() as file:
+        sheets = pd.read_excel(file, [chosen] if chosen else None, engine="openpyxl", **settings)
+    if len(filled := [name for name, sheet in sheets.items() if sheet.size]) > 1:
+        raise Question("it has several sheets", (option("--sheet", name) for name in filled))
+    for grid in (sheets[name].to_numpy() for name in filled):
+        head = Head([list(map(text, row)) for row in grid[:100]])
+        kept = np.flatnonzero((grid != "").any(1))
+        kept = kept[kept >= head.start + head.has_header]
+        rows, names = Rows.at("row", kept + 1), enumerate(head.names(source.notes))
+        columns = [Column(name, grid[kept, index], rows, head.decimal) for index, name in names]
+        yield Table(columns, rows, "" if head.has_header else None)
+
+
+def read_tables(source: Source, in_blocks: bool) -> Iterator[Table]:
+    if not in_blocks and source.format not in ("npy", "safetensors"):
+        source.check_size()
+    readers = {"csv": read_delimited, "jsonl": read_json, "parquet": _read_parquet}
+    read = (readers | {"xlsx": _read_workbook}).get(source.format, read_arrays)
+    tables = read(source, _BLOCK_SIZE if in_blocks else math.inf)
+    if (first := next(tables, None)) is None or not first.rows.kept.size:
+        raise ValueError("it has no rows")
+    yield first
+    yield from tables

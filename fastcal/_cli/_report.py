@@ -1,50 +1,58 @@
 """fastcal report"""
 
+import itertools
 import json
+import shlex
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import fastcal
-from fastcal._cli._files import check_not_table, check_target
-from fastcal._cli._labelled import read_labelled
-from fastcal._cli._output import Output
-from fastcal._core import check_choice, write_bytes
+from fastcal._cli._labelled import Labelled, read_labelled
+from fastcal._cli._write import check_target, replacing
 
 
-def run(options: Namespace) -> Output:
-    check_choice("--method", options.method, [*fastcal.calibrators.names(), "none"])
-    if options.html is not None:
-        check_target(options.html, options.file)
-        check_not_table(options.html, "a page. Pass --html report.html")
-    data = read_labelled(options)
-    title = options.title or (None if options.file == "-" else Path(options.file).name)
-    settings = {
-        "groups": data.groups,
-        "title": title and title.encode(errors="surrogateescape").decode(errors="replace"),
-        "bins": options.bins,
-        "method": None if options.method == "none" else options.method,
-        "random_state": options.seed,
-    }
-    if not data.roles.is_top_label:
-        report = fastcal.report(
-            data.values,
-            data.labels,
-            from_logits=data.from_logits,
-            classes=data.classes,
-            sample_weight=data.weights,
-            **settings,
-        )
-    elif data.weights is not None:
+def _next_command(options: Namespace, repair: dict[str, Any] | None) -> str:
+    """Return what to run next, with the flags that were needed to read the file."""
+    dropped = {"--html", "--group", "--title", "--bins", "" if repair else "--method"} - {""}
+    pairs = itertools.pairwise(options.arguments)
+    flags = shlex.join(word for last, word in pairs if not {last, word.split("=")[0]} & dropped)
+    if repair is None:
+        return f"To see whether calibrating would help, run: fastcal report {flags}"
+    opening = "Next" if repair["helps"] else "No repair is called for. To fit one all the same"
+    return f"{opening}: fastcal fit {flags} -o model.fastcal"
+
+
+def _report(data: Labelled, **settings: Any) -> Any:
+    if not data.is_top_label:
+        return data.call(fastcal.report, data.values, **settings)
+    kept, groups = data.indices >= 0, data.arguments.pop("groups", {})
+    if data.arguments:
         raise ValueError("--weight needs a score for each class: a report on confidence takes none")
-    else:
-        report = fastcal.Report.from_confidence(
-            data.values, data.indices, predicted=data.predicted, **settings
-        )
+    settings["groups"] = {name: cells[kept] for name, cells in groups.items()} or None
+    settings["predicted"] = data.predicted and data.predicted.tidy()[kept]
+    data.scores.refuse_bad_rows(data.values, data.scale)
+    return fastcal.Report.from_confidence(data.values[kept], data.indices[kept], **settings)
+
+
+def run(options: Namespace, notes: list[str]) -> str:
     if options.html is not None:
-        write_bytes(options.html, report.to_html().encode())
-        data.notes.append(f"Wrote {options.html}")
+        check_target(options.html, [options.file, options.labels_file], holds="a page")
+    data = read_labelled(options, notes)
+    title = options.title or (None if options.file == "-" else Path(options.file).name)
+    title = title and title.encode(errors="surrogateescape").decode(errors="replace")
+    method = None if options.method == "none" else options.method
+    report = _report(data, title=title, bins=options.bins, method=method, random_state=options.seed)
+    if options.html is not None:
+        with replacing(options.html) as file:
+            file.write(report.to_html().encode())
+        notes.append(f"Wrote {options.html}")
+    found, scores = report.to_dict(), data.scores
     if not options.json:
-        return Output(data.notes, str(report))
-    reading = data.columns() | {"rows_left_out": data.skipped}
-    content = json.dumps(report.to_dict() | {"input": reading}, indent=2, allow_nan=False)
-    return Output(data.notes, content, is_for_programs=True)
+        return f"{report}\n\n{_next_command(options, found['repair'])}"
+    taken = {"scores": scores.names, "from_logits": data.scale == "logits"}
+    if data.is_top_label:
+        taken = {"confidence": scores.names[0], "predicted": options.predicted}
+    taken["correct" if options.correct else "label"] = data.label.name
+    taken["rows_left_out"] = int((data.indices < 0).sum())
+    return json.dumps(found | {"input": taken}, indent=2, allow_nan=False)

@@ -1,192 +1,124 @@
 """The columns that hold a model's scores, and the scale that those are on."""
 
-import dataclasses
-import functools
+import re
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from fastcal._cli import _names
-from fastcal._cli._column import Column, Rows
-from fastcal._cli._table import Table
-from fastcal._core import Array
-from fastcal.metrics import bad_rows
-
-_MOST = 0.75  # of the rows settle what columns are; the rest then get an error each
+from fastcal._cli._column import Array, Column, text, widened
+from fastcal._cli._messages import Question, listing
 
 
-def are_probabilities(values: Array) -> bool:
-    """In most rows, allowing for rounding as the metrics do."""
-    return bool((~bad_rows(values, False)).mean() >= _MOST)
-
-
-@dataclasses.dataclass(frozen=True)
 class Scores:
     """A column for each class, one column of lists, or a lone number for each row."""
 
-    columns: tuple[Column, ...]
-
-    @staticmethod
-    def in_class_order(columns: Sequence[Column]) -> "Scores":
-        """Numbered columns go by their numbers, since p10 is often sorted before p2."""
-        for names in _names.namings([column.name for column in columns]):
-            numbers = _names.whole_numbers(names)
-            if numbers and max(numbers) - min(numbers) == len(numbers) - 1:
-                return Scores(tuple(columns[place] for place in np.argsort(numbers)))
-        return Scores(tuple(columns))
-
-    @property
-    def names(self) -> list[str]:
-        return [_names.spelling(column.name) for column in self.columns]
-
-    @property
-    def is_lone(self) -> bool:
-        return len(self.columns) == 1 and not self.columns[0].is_list
-
-    @property
-    def is_list(self) -> bool:
-        return self.columns[0].is_list
-
-    @property
-    def class_count(self) -> int:
-        return 2 if self.is_lone else self.sample.shape[1]
-
-    @functools.cached_property
-    def words(self) -> frozenset[str]:
-        """Those that all the columns share."""
-        return frozenset.intersection(*(column.words for column in self.columns))
-
-    @functools.cached_property
-    def sample(self) -> Array:
-        parts = [
-            c.numbers()[c.rows.sampled] if c.sample is None else c.sample for c in self.columns
-        ]
-        return parts[0] if len(parts) == 1 else np.column_stack(parts)
-
-    @functools.cached_property
-    def is_normalised(self) -> bool:
-        """Whether these are probabilities, or percentages that show themselves to be."""
-        may_be_percent = not self.is_lone or bool(self.words & _names.PERCENT)
-        return are_probabilities(self.sample) or (
-            may_be_percent and are_probabilities(self.sample / 100)
-        )
-
-    def sample_probabilities(self) -> Array:
-        """[n, C] on the likeliest scale, to compare two readings."""
-        values = self.sample
-        if not self.is_normalised:
-            values = expit(values) if self.is_lone else softmax(np.nan_to_num(values), axis=1)
-        elif not are_probabilities(values):
-            values = values / 100
-        return np.column_stack([1 - values, values]) if self.is_lone else values
-
-    def flag(self) -> str:
-        """The option that chooses these columns."""
-        names = self.names
-        if len(names) > 4:
-            shared = _names.shared_affixes(names)
-            prefix, suffix = max(sorted(shared), key=lambda affixes: len("".join(affixes)))
-            names = [f"{prefix}*{suffix}"] if prefix or suffix else [*names[:3], "..."]
-        return _names.option("--scores", ",".join(names))
-
-    def namings(self, table: Table, given: list[str] | None) -> list[list[str]]:
-        """What the classes may be called, if anything says."""
-        if given:
-            if len(given) != self.class_count or len(set(given)) < len(given):
-                raise ValueError(
-                    f"--classes must give {self.class_count} different names, one for each class "
-                    f"of {_names.listing(self.names)}; got {_names.listing(given)}"
-                )
-            return [given]
-        if len(self.columns) > 1 and table.has_header:
-            return _names.namings(self.names)
-        if table.classes and len(table.classes) != self.class_count:
-            raise ValueError(
-                f"the file names {len(table.classes)} classes, but its scores have "
-                f"{self.class_count}. Pass --classes"
-            )
-        return [table.classes] if table.classes else []
-
-    def take(self, rows: Rows, kept: Array) -> "Scores":
-        return Scores(tuple(column.take(rows, kept) for column in self.columns))
-
-    def describe(self, from_logits: bool) -> str:
-        kind = "logits" if from_logits else "probabilities"
-        size = f", {self.class_count:,} in each row" if self.is_list else ""
-        return f"Scores: {_names.listing(self.names)} ({kind}{size})"
-
-    def numbers(self) -> Array:
-        parts = [column.numbers() for column in self.columns]
-        if len(parts) > 1 and any(part.ndim > 1 for part in parts):
+    def __init__(self, columns: Sequence[Column], classes: list[str] | None = None) -> None:
+        self.columns, self.classes, self.names = columns, classes, [c.name for c in columns]
+        self.words = frozenset.intersection(*(column.words for column in columns))
+        self.is_lone = len(columns) == 1 and not columns[0].is_list
+        if len(columns) > 1 and any(column.is_list for column in columns):
             raise ValueError("a column of lists holds every class: give --scores no other column")
-        return parts[0] if len(parts) == 1 else np.column_stack(parts)
+        self.sample = np.column_stack([column.sample for column in columns])
+        self.class_count = max(self.sample.shape[1], 2)
+        # Most rows settle this, and the others get an error that names them.
+        self.are_shares = self.share_within(1) + (not self.is_lone) * self.share_within(100) >= 0.75
 
-    def read(
-        self, options: Namespace, notes: list[str], expect_logits: bool = False
-    ) -> tuple[Array, bool]:
-        """Checked values, and whether they are logits."""
-        values = self.numbers()
-        is_lone_log = self.is_lone and self.words & _names.LOG_PROBABILITY and values.max() <= 0
-        if is_lone_log:
-            notes.append(f"Read {self.names[0]!r} as the logarithm of a probability")
-            values, from_logits = np.exp(values), False
-        else:
-            from_logits = self._are_logits(options, expect_logits)
-        if not from_logits and self._are_percentages(values, options):
-            notes.append("Read the scores as percentages")
-            values = values / 100
-        if (bad := bad_rows(values, from_logits)).any():
-            raise self._complaint(values, bad, from_logits)
-        return values, from_logits
+    @cached_property
+    def namings(self) -> list[list[str]]:
+        """The lists of names that the classes may have."""
+        if self.classes and not len(self.classes) == len({*self.classes}) == self.class_count:
+            raise ValueError(f"--classes must give {self.class_count} different names")
+        is_unnamed = any(re.fullmatch(r"column\d+", name) for name in self.names)
+        return [self.classes] if self.classes else [] if is_unnamed else _names.namings(self.names)
 
-    def _are_logits(self, options: Namespace, expected: bool) -> bool:
-        if options.from_logits is not None or options.percent:
-            return bool(options.from_logits)
-        if self.words & _names.LOGIT:
-            if not bad_rows(self.sample, False).any() and len(self.sample) >= 10:
-                raise ValueError(
-                    f"{_names.listing(self.names)} is named as logits but looks like "
-                    "probabilities. Pass --from-logits or --no-from-logits"
-                )
-            return True
-        shows_otherwise = not self.is_lone or self.words & (_names.PROBABILITY | _names.CONFIDENCE)
-        return expected and not (shows_otherwise and self.is_normalised)
+    def share_within(self, total: float) -> float:
+        """Return the share of the sampled rows that are probabilities, out of that total."""
+        rows = self.sample.clip(-1e30, 1e30) / total
+        slack = min(0.011 + 0.005 * self.class_count, 0.25)  # Printing rounds every class.
+        fits = rows[:, 0] <= 1.001 if self.is_lone else np.abs(rows.sum(1) - 1) <= slack
+        return float((fits & (rows.min(1) >= -0.001)).mean())
 
-    def _are_percentages(self, values: Array, options: Namespace) -> bool:
-        if any("%" in str(cell) for cell in self.columns[0].cells[:100] if isinstance(cell, str)):
-            return False  # each cell has said so itself
-        if self.is_lone and self.words & _names.PERCENT and values.max() > 1.001:
-            return True
-        return options.percent or (self.is_normalised and not are_probabilities(self.sample))
+    @cached_property
+    def probabilities(self) -> Array:
+        """The sample as [n, C] probabilities, on its likeliest scale."""
+        rows = np.nan_to_num(self.sample).clip(-1e30, 1e30)
+        if not self.is_lone:
+            return rows / rows.sum(1)[:, None].clip(0.5) if self.are_shares else softmax(rows, 1)
+        rows = rows if self.are_shares else rows / 100 if rows.min() >= 0 else expit(rows)
+        return np.column_stack([1 - rows, rows])
 
-    def _complaint(self, values: Array, bad: Array, from_logits: bool) -> ValueError:
-        row, first = values[bad.argmax()], self.columns[0]
-        where = f"{first.rows.first_of(bad)}: the scores in {_names.listing(self.names, 4)}"
-        if from_logits:
-            return ValueError(f"{where} must have a finite largest logit, got {row.max()}")
-        advice = "If they are logits, pass --from-logits"
-        if self.is_lone:
-            if values.min() >= 0 and values.max() <= 100:
-                advice += "; if percentages, --percent"
-            return first.complaint(bad, f"which is not a probability. {advice}")
-        if row.min() < 0:
-            return ValueError(f"{where} are not probabilities: one is {row.min():.6g}. {advice}")
-        problem = f"{where} add up to {row.sum():.6g}, not 1"
-        is_in_tenths = np.allclose(values, values.round(1)) and values.max() <= 1
-        if is_in_tenths and abs(row.sum() - 1) <= 0.0501 * len(row):
-            return ValueError(f"{problem}. They are rounded to one decimal: save more digits")
-        return ValueError(
-            f"{problem}. {advice}; if a class is missing or a column is not one, pass --scores"
-        )
+    def lifts(self, indices: Array) -> Array:
+        """Return how far each sampled row's score for its label is above that class's mean."""
+        lifts = self.probabilities - self.probabilities.mean(0)
+        return lifts[range(len(lifts)), indices[self.columns[0].rows.sampled[: len(lifts)]]]
 
-
-def given_scores(table: Table, options: Namespace) -> Scores | None:
-    if options.confidence:
-        return Scores((table.column(options.confidence, "--confidence"),))
-    if not options.scores:
+    def class_above(self, column: Column) -> str | None:
+        """Return the value that the column has exactly where a lone score is high, if any."""
+        for name in column.counts if self.is_lone and len(set(column.sampled_keys)) == 2 else ():
+            chosen = np.array([key == _names.key(name) for key in column.sampled_keys])
+            if chosen.any() and self.sample[chosen].min() > self.sample[~chosen].max():
+                return name
         return None
-    columns = table.select(options.scores, "--scores")
-    is_listed = len(columns) == len(options.scores)
-    return Scores(tuple(columns)) if is_listed else Scores.in_class_order(columns)
+
+    def is_confidence_of(self, predicted: Column) -> bool:
+        """Whether a lone score is that of the predicted class, and not of one fixed class."""
+        classes, says_so = [*predicted.counts], bool(self.words & _names.CONFIDENCE)
+        is_high = bool(self.probabilities[:, 1].min() >= 0.5)
+        if _names.class_in_name(self.names[0], classes):
+            return False
+        if self.class_above(predicted) or len(classes) < 2:
+            return is_high and says_so
+        return is_high or says_so or predicted.share_among(classes[:2]) < 0.98
+
+    def scale(self, options: Namespace, saved: str | None = None) -> str:
+        """Return the scale from the flags, the fit or the names. Values can only raise a doubt."""
+        if not self.is_lone and (options.positive or options.confidence):
+            raise ValueError("--positive and --confidence are for one score in each row")
+        logs = "logarithms" if self.is_lone and self.words & _names.LOG_PROBABILITY else "logits"
+        if options.percent or options.from_logits:
+            return "percentages" if options.percent else logs
+        percent = "percentages" if self.words & _names.PERCENT else "probabilities"
+        scale = saved or (logs if self.words & _names.LOGIT else percent)
+        flag = "percent" if scale == "percentages" else "from-logits"
+        if scale == "probabilities" or vars(options)[flag.replace("-", "_")] is False:
+            return "probabilities"
+        is_clear = len(self.sample) >= 10 or not self.is_lone
+        if scale == "percentages":
+            is_clear = self.is_lone and not saved and "%" not in text(self.columns[0].cells[0])
+        if is_clear and self.share_within(1) == 1:
+            doubt = f"{listing(self.names)} should hold {scale}, but looks like probabilities"
+            raise Question(doubt, [f"--no-{flag}", f"--{flag}"])
+        return scale
+
+    def read(self, scale: str) -> Array:
+        """Return every row as probabilities or logits. No row's value depends on another row."""
+        parts = [column.numbers() for column in self.columns]
+        values = parts[0] if len(parts) == 1 else np.column_stack([*map(widened, parts)])
+        if scale == "percentages" and self.is_lone:
+            return widened(values) / [1 if "%" in text(c) else 100 for c in self.columns[0].cells]
+        if scale in ("percentages", "probabilities") and self.share_within(100) * (values.ndim > 1):
+            return widened(values) / np.where(widened(values).sum(1) > 50, 100, 1)[:, None]
+        return np.exp(widened(values)) if scale == "logarithms" else values
+
+    def refuse_bad_rows(self, values: Array, scale: str) -> None:
+        """Name the first line whose scores the library would refuse, if there is one."""
+        from fastcal.metrics import bad_rows
+
+        values, rows = np.asarray(widened(values), float), self.columns[0].rows
+        if not (bad := bad_rows(values, scale == "logits") & rows.kept).any():
+            return
+        row, advice = values[bad.argmax()], "If they are logits, pass --from-logits"
+        if scale == "logits" or np.isnan(row).any():
+            problem = f"must be numbers with a finite largest one, got {np.max(row)}"
+        elif self.is_lone or row.min() < 0:
+            problem = f"include {row.min():.6g}. {advice}; if percentages, --percent"
+        elif np.allclose(values, values.round(1)) and abs(row.sum() - 1) <= 0.0501 * len(row):
+            problem = "are rounded to one decimal, and do not add up to 1. Save more digits"
+        else:
+            problem = f"add up to {row.sum():.6g}, not 1. {advice}; if one is missing, --scores"
+            problem += "; if each is a class against the rest, divide each row by its sum"
+        raise ValueError(f"{rows.first_of(bad)}: the scores in {listing(self.names)} {problem}")

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from fastcal._cli import main
 from fastcal._cli._labelled import read_labelled
-from fastcal._cli._parser import make_parser
+from fastcal._cli._parser import parse
 
 PETS = ["cat", "big dog", "bird"]
 _random = np.random.default_rng(0)
@@ -70,24 +70,36 @@ def succeed(command):
 
 
 def refusal(command):
-    """The message, which must be all that is printed."""
+    """The message and the commands that it offers, which must be all that is printed."""
     result = run(command)
     assert result.status != 0
     assert result.out == ""
     assert result.err.startswith("fastcal: error: ")
-    assert result.err.count("\n") == 1
+    assert all(line.startswith("  fastcal ") for line in result.err.splitlines()[1:])
     assert "error: unexpected" not in result.err
     return result.err
 
 
+def choices(command):
+    """The flags that each offered command adds."""
+    start = f"  fastcal {shlex.join(shlex.split(command))} "
+    lines = refusal(command).splitlines()[1:]
+    assert all(line.startswith(start) for line in lines)
+    return [line.removeprefix(start) for line in lines]
+
+
 def read(name, flags=""):
     """What report and fit are given."""
-    return read_labelled(make_parser().parse_args(["report", name, *shlex.split(flags)]))
+    notes = []
+    data = read_labelled(parse(["report", name, *shlex.split(flags)]), notes)
+    data.notes = notes
+    return data
 
 
 def assert_reads(name, values=PROBS, indices=LABELS, flags="", from_logits=False):
     data = read(name, flags)
-    np.testing.assert_allclose(data.values, values, rtol=1e-14, atol=1e-15)
-    np.testing.assert_array_equal(data.indices, indices)
-    assert data.from_logits == from_logits
+    kept = data.indices >= 0
+    np.testing.assert_allclose(data.values[kept], values, rtol=1e-14, atol=1e-15)
+    np.testing.assert_array_equal(data.indices[kept], indices)
+    assert (data.scale == "logits") == from_logits
     return data

@@ -1,6 +1,9 @@
 """What report and info print, on sample files and on real ones."""
 
 import json
+import os
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +18,7 @@ from command_line import (
     PETS,
     PROBS,
     assert_reads,
+    choices,
     per_class,
     refusal,
     run,
@@ -25,6 +29,13 @@ from command_line import (
 import fastcal
 
 COLUMNS = {"label": NAMES, **per_class("p_{}"), "site": ["north", "North ", "south"] * 40}
+CASES = Path(__file__).parents[1] / "cases" / "files"
+
+
+def python(*arguments):
+    environment = os.environ | {"PYTHONPATH": str(Path(fastcal.__file__).parents[1])}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 def as_json(command):
@@ -103,14 +114,73 @@ def test_info():
     assert fastcal.__version__ in succeed("info").out
 
 
-def test_help_runs_as_a_module_without_pandas_or_scikit_learn():
-    home = Path(fastcal.__file__).parents[1]
-    command = [sys.executable, "-X", "importtime", "-m", "fastcal", "report", "--help"]
-    result = subprocess.run(command, cwd=home, capture_output=True, text=True, check=True)
-    assert "--from-logits" in result.stdout
+@pytest.mark.parametrize(
+    ("arguments", "said", "spared"),
+    [
+        ("report --help", "--from-logits", {"torch", "numpy"}),
+        ("fit in.csv", "--output", {"torch", "numpy"}),
+        ("fit in.csv -o cal", "-o cal --label b", {"torch", "sklearn"}),
+    ],
+)
+def test_help_and_questions_do_not_import_torch(arguments, said, spared):
+    write({"a": LABELS, "b": LABELS[::-1], **per_class("p{}", range(3))})
+    result = python("-X", "importtime", "-m", "fastcal", *arguments.split())
+    assert said in result.stdout + result.stderr
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "argparse" in imported
-    assert not imported & {"pandas", "sklearn"}
+    assert not imported & spared
+
+
+def test_only_the_command_puts_off_registering_the_ops():
+    Path("bin").mkdir()
+    script = "import sys, fastcal; print('fastcal.ops' in sys.modules)"
+    assert python(write(script, "bin/fastcal")).stdout == "False\n"
+    write(script, "program.py")
+    assert python("-m", "program", "fastcal").stdout == "True\n"
+
+
+def test_the_report_ends_with_a_command_that_runs():
+    write({"a": LABELS, "b": LABELS[::-1], **per_class("p{}", range(3))})
+    command = "report in.csv --label a --method none --bins=5 --html page.html"
+    for expected in (
+        "report in.csv --label a",
+        "fit in.csv --label a --method vector -o model.fastcal",
+    ):
+        suggested = succeed(command).out.splitlines()[-1].split(": fastcal ")[1]
+        assert suggested == expected
+        command = f"{suggested} --method vector"
+    assert "fastcal apply model.fastcal" in succeed(suggested).out.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "true_false_feature.csv --label relapsed",
+        "scored_labels.csv",
+        "correct_holds_class.csv",
+        "forecast_date.csv",
+        "forecast_date.csv --label outcome --scores prob",
+        "positive_of_three_spellings.csv --positive Win",
+        "pairs_of_text.jsonl",
+        "pairs_of_text.jsonl --label target --scores filtered_resps --from-logits",
+        "starred_distribution.csv",
+    ],
+)
+def test_other_tools_layouts(arguments):
+    found = as_json(f"{shlex.quote(str(CASES))}/{arguments}")
+    figures = [found[name] for name in ("rows", "accuracy", "brier")]
+    assert figures == pytest.approx([12, 0.75, 0.298333], abs=5e-5)
+    assert found["ece"] == pytest.approx(0.266667, abs=5e-5)
+
+
+def test_other_tools_layouts_that_need_more():
+    shutil.copytree(CASES, ".", dirs_exist_ok=True)
+    assert choices("report true_false_feature.csv") == ["--label smoker", "--label relapsed"]
+    assert "equals the model's prediction" in refusal("report predicted_only.txt")
+    assert "ARFF" in refusal("report tiny.arff")
+    for flags in ("", "--label gold --scores scores --classes cat,dog,owl"):
+        found = as_json(f"sorted_scores.jsonl {flags}")
+        assert (found["accuracy"], found["ece"]) == pytest.approx((0.75, 0))
 
 
 def test_users_files(data_folder):
@@ -129,7 +199,7 @@ def test_users_files(data_folder):
     for name in ("snacks.csv", "probs_resnet110_c10_logits.csv"):
         path, frame = real(name)
         data = assert_reads(path, frame.confidence, frame.true_label == frame.pred_label)
-        assert data.roles.is_top_label
+        assert data.is_top_label
     path, frame = real("nfl_games.csv")
     assert "7 rows" in refusal(f"report {path}")
     decided = frame[frame.prob1_outcome != 0.5]

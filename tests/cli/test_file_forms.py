@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from command_line import (
     LABELS,
     LOGITS,
@@ -21,11 +22,16 @@ from command_line import (
     PROBS,
     as_csv,
     assert_reads,
+    choices,
     per_class,
     read,
     refusal,
+    succeed,
     write,
 )
+from safetensors.torch import save_file
+
+import fastcal
 
 COLUMNS = {"id": np.arange(120), "label": NAMES, **per_class("p_{}")}
 CLEAN = as_csv(COLUMNS)
@@ -83,6 +89,9 @@ SAME = {
     "json lines with a bom": ("\n" + JSON_LINES.replace("\n", "\r\n\r\n")).encode("utf-8-sig"),
     "json list": json.dumps(RECORDS, indent=1),
     "json columns": json.dumps({"labels": LABELS.tolist(), "probs": PROBS.tolist(), "model": "a"}),
+    "pandas' columns": pd.DataFrame(COLUMNS).to_json(double_precision=15),
+    "pandas' index": pd.DataFrame(COLUMNS).to_json(orient="index", double_precision=15),
+    "pandas' split": pd.DataFrame(COLUMNS).to_json(orient="split", double_precision=15),
     "json objects": "".join(
         json.dumps({"label": name, "probs": dict(zip(PETS, row, strict=True))}) + "\n"
         for name, row in zip(NAMES, PROBS, strict=True)
@@ -117,7 +126,7 @@ REFUSED = {
     pickle.dumps({"probs": PROBS}): "never unpickles",
     gzip.compress(CLEAN.encode())[:200]: "damaged",
     b"PK\x03\x04 and no more": "damaged",
-    b"PAR1\x15 and no more": "damaged|pyarrow",
+    b"PAR1\x15 and no more": "corrupted|pyarrow",
     b"\x89PNG" + bytes(range(256)) * 9: "not CSV",
 }
 
@@ -134,7 +143,7 @@ def test_refused_with_the_cause(content):
 
 def test_skipped_lines_are_told():
     notes = "\n".join(read(write("My title\n" + SAME["empty rows"])).notes)
-    assert "1 line above the table, from 'My title'" in notes
+    assert "'My title' above the table" in notes
     assert "5 empty rows" in notes
 
 
@@ -148,7 +157,7 @@ def test_first_rows_of_whole_numbers_are_not_taken_for_the_header():
 def test_named_encoding():
     name = write(CLEAN.replace("bird", "möwe").encode("cp1252"))
     assert assert_reads(name, flags="--encoding cp1252").classes[2] == "möwe"
-    assert "not ascii" in refusal(f"report {name} --encoding ascii")
+    assert "another encoding" in refusal(f"report {name} --encoding ascii")
 
 
 @pytest.mark.parametrize(
@@ -166,7 +175,7 @@ def test_thousands_separators_are_not_guessed(score, weights, expected):
     if expected is None:
         assert "thousands" in refusal(f"report {name} --weight n")
     else:
-        assert read(name, "--weight n").weights.tolist() == expected
+        assert read(name, "--weight n").arguments["sample_weight"].tolist() == expected
 
 
 def test_standard_input(monkeypatch):
@@ -204,7 +213,7 @@ def test_npz_whose_header_claims_more_than_it_holds():
     with zipfile.ZipFile("in.npz", "w") as archive, archive.open("probs.npy", "w") as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**9, 1000)}
         np.lib.format.write_array_header_1_0(file, header)
-    assert "too short" in refusal("report in.npz")
+    assert "damaged" in refusal("report in.npz")
 
 
 def test_parquet(monkeypatch):
@@ -253,5 +262,85 @@ def test_scores_as_a_text_pipeline_gives_them():
         return write("\n".join(map(json.dumps, records)), "in.jsonl")
 
     name = lines(lambda pairs: [{"label": pet, "score": score} for pet, score in pairs])
-    assert "'out' holds lists of objects" in refusal(f"report {name}")
+    assert_reads(name)
     assert_reads(lines(dict))
+
+
+def test_rows_that_name_their_own_order():
+    order = np.argsort(-PROBS, axis=1)
+    rows = {"labels": np.array(PETS)[order], "scores": np.take_along_axis(PROBS, order, 1)}
+    frame = pd.DataFrame({"gold": NAMES, **{name: cells.tolist() for name, cells in rows.items()}})
+    frame.to_csv("in.csv")
+    frame.to_json("in.jsonl", orient="records", lines=True, double_precision=15)
+    first = order[0]
+    for name in ("in.csv", "in.jsonl"):
+        assert_reads(name, PROBS[:, first], np.argsort(first)[LABELS])
+        flags = "--scores scores --classes 'cat,big dog,bird'"
+        assert_reads(name, flags=flags)
+    frame.assign(gold=LABELS).to_csv("in.csv")
+    assert "--classes" in refusal("report in.csv")
+
+
+def test_samples_of_lm_evaluation_harness():
+    logits = LOGITS - 20
+    logits[(LABELS < 2) & (np.arange(120) % 2 == 0), 2] = -np.inf  # These have two choices.
+    records = []
+    for number, (label, row) in enumerate(zip(LABELS.tolist(), logits.tolist(), strict=True)):
+        pairs = [[str(value), "False"] for value in row if value > -np.inf]
+        record = {"doc_id": number, "doc": {"answer": "ABC"[label]}, "target": str(label)}
+        record |= {"resps": [[pair] for pair in pairs], "filtered_resps": pairs, "metrics": ["acc"]}
+        records.append(json.dumps(record | {"acc": float(np.argmax(row) == label)}) + "\n")
+    assert_reads(write("".join(records), "in.jsonl"), logits, from_logits=True)
+    succeed("fit in.jsonl -o cal --method temperature")
+    short = np.isinf(logits[:, 2])
+    succeed(f"apply cal {write(''.join(np.array(records)[short]), 'short.jsonl')} -o out.json")
+    found = [row["calibrated_probs"] for row in json.loads(Path("out.json").read_text())]
+    np.testing.assert_allclose(found, fastcal.load("cal").predict_proba(logits[short]))
+
+
+def test_workbook():
+    frame = pd.DataFrame(COLUMNS)
+    with pd.ExcelWriter("in.xlsx") as workbook:
+        frame.to_excel(workbook, sheet_name="val", startrow=2, startcol=1, index=False)
+        workbook.sheets["val"]["A1"] = "Predictions"
+        frame.assign(p_cat="x").to_excel(workbook, sheet_name="test set")
+    assert choices("report in.xlsx") == ["--sheet val", "--sheet 'test set'"]
+    assert_reads("in.xlsx", flags="--sheet val")
+    assert "row 2" in refusal("report in.xlsx --sheet 'test set'")
+
+
+@pytest.mark.parametrize("labels", ["y.npy", "y.txt", "y.csv"])
+def test_an_array_is_mapped_and_its_labels_come_from_another_file(labels):
+    np.save("logits.npy", LOGITS)
+    (
+        np.save("y.npy", LABELS),
+        np.savetxt("y.txt", LABELS),
+        write({"id": range(120), "pet": LABELS}, "y.csv"),
+    )
+    data = assert_reads(
+        "logits.npy", LOGITS, flags=f"--labels-file {labels} --max-size 0.00301", from_logits=True
+    )
+    assert isinstance(data.values, np.memmap)
+
+
+def test_labels_from_another_file_must_line_up():
+    write({"id": range(120), **per_class("p_{}")})
+    assert "--labels-file" in refusal("report in.csv")
+    assert_reads("in.csv", flags=f"--labels-file {write({'pet': NAMES}, 'y.csv')}")
+    write({"pet": NAMES[1:]}, "y.csv")
+    assert "119 labels for 120 rows" in refusal("report in.csv --labels-file y.csv")
+    write({"id": np.arange(120)[::-1], "pet": NAMES[::-1]}, "y.csv")
+    assert "order" in refusal("report in.csv --labels-file y.csv")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_safetensors(dtype):
+    logits, labels = torch.tensor(LOGITS).to(dtype), torch.tensor([-100, *LABELS[1:]])
+    save_file({"logits": logits, "labels": labels}, "in.safetensors")
+    assert isinstance(read("in.safetensors").values, np.memmap)
+    succeed("fit in.safetensors -o cal --method temperature")
+    expected = fastcal.calibrate(logits, labels, "temperature", from_logits=True)
+    assert fastcal.load("cal").temperature_ == pytest.approx(expected.temperature_)
+    succeed("apply cal in.safetensors -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), expected.predict_proba(logits.double()))
+    assert "calibrator, not a file of predictions" in refusal("report cal")

@@ -14,6 +14,7 @@ from command_line import (
     PETS,
     PROBS,
     assert_reads,
+    choices,
     per_class,
     read,
     refusal,
@@ -48,6 +49,7 @@ MULTICLASS = {
     "lists from 1": {"y": LABELS + 1, "probs": LISTS},
     "floats": {"y": LABELS.astype(float), **NUMBERED},
     "number and name": {"label": LABELS, "label_text": NAMES, "probs": LISTS},
+    "the model's label": {"label": GUESSES, "target": LABELS, **NUMBERED},
     "true label": {"label": GUESSES, "true_label": LABELS, "category": ROWS % 2, **NUMBERED},
     "one-hot list": {"labels": [str(row) for row in np.eye(3)[LABELS].tolist()], "probs": LISTS},
     "one-hot columns": per_class("true_{}", PETS[::-1], np.eye(3)[2 - LABELS]) | per_class("p_{}"),
@@ -79,6 +81,18 @@ BINARY = {
     "percent in the name": {"outcome": HAPPENED, "chance (%)": 100 * CHANCE},
     "log-probability": {"outcome": HAPPENED, "log_prob": np.log(CHANCE)},
     "other scores": {"y": HAPPENED, "math_score": 9 + ROWS, "art_score": ROWS, "prob": CHANCE},
+    "shares beside a probability": {
+        "y": HAPPENED,
+        **per_class("share_{}", "abc", OTHER[::-1]),
+        "prob": CHANCE,
+    },
+    "a feature with a label's word": {"target_group": ROWS % 2, "label": HAPPENED, "prob": CHANCE},
+    "a constant": {"repeat": 0 * ROWS, "rained": HAPPENED, "prob": CHANCE},
+    "a date": {
+        "forecast_date": [f"2031-03-0{1 + row % 4}" for row in ROWS],
+        "outcome": HAPPENED,
+        "prob": CHANCE,
+    },
     "both sides": {
         "prob2": 1 - CHANCE,
         "prob2_outcome": 1 - HAPPENED,
@@ -104,51 +118,57 @@ TOP_LABEL = {
     ),
 }
 
-# The columns, what the message must hold, and the flags that then give PROBS or CHANCE.
+# The columns, and the flags on offer. The first gives PROBS or CHANCE.
 DOUBTFUL = {
     "two models": (
         {"y": NAMES, **per_class("p_{}_a"), **per_class("p_{}_b", values=OTHER)},
-        "p_cat_a.* or .*p_cat_b",
-        "--scores p_*_a",
+        ["--scores 'p_cat_a,p_big dog_a,p_bird_a'", "--scores 'p_cat_b,p_big dog_b,p_bird_b'"],
     ),
     "two forecasts": (
         {"y": HAPPENED, "prob_a": CHANCE, "prob_b": OTHER[:, 0]},
-        "--scores prob_a or --scores prob_b",
-        "--scores prob_a",
+        ["--scores prob_a", "--scores prob_b", "--scores prob_a,prob_b"],
     ),
     "two labels": (
-        {"label": LABELS, "target": GUESSES, **NUMBERED},
-        "--label label or --label target",
-        "--label label",
+        {"label": LABELS, "target": ROWS % 3, **NUMBERED},
+        ["--label label", "--label target"],
     ),
-    "unnamed labels": (
-        {"a": LABELS, "b": ROWS % 3, **NUMBERED},
-        "--label a or --label b",
-        "--label a",
+    "a label that may be the model's": (
+        {"species": LABELS, "label": GUESSES, **NUMBERED},
+        ["--label species", "--label label"],
+    ),
+    "unnamed labels": ({"a": LABELS, "b": ROWS % 3, **NUMBERED}, ["--label a", "--label b"]),
+    "a feature with a label's word": (
+        {"bought": HAPPENED, "target_group": ROWS % 2, "prob": CHANCE},
+        ["--label bought", "--label target_group"],
+    ),
+    "a feature called class": (
+        {"survived": HAPPENED, "class": 1 + ROWS % 2, "prob": CHANCE},
+        ["--label survived", "--label class"],
     ),
     "a forecast and its calibrated copy": (
-        BINARY["both sides"]
-        | {"prob1": OTHER[:, 0], "prob2": 1 - OTHER[:, 0], "new_prob1": CHANCE},
-        "--scores prob1 or --scores prob2 or --scores new_prob1",
-        "--scores new_prob1",
+        {"calibrated_prob1": CHANCE}
+        | BINARY["both sides"]
+        | {"prob1": OTHER[:, 0], "prob2": 1 - OTHER[:, 0]},
+        ["--scores calibrated_prob1", "--scores prob1,prob2"],
     ),
-    "which class": (
-        {"label": SPAM, "prob": CHANCE},
-        "--positive ham or --positive spam",
-        "--positive spam",
+    "which class": ({"label": SPAM, "prob": CHANCE}, ["--positive spam", "--positive ham"]),
+    "1 and 2": ({"label": HAPPENED + 1, "prob": CHANCE}, ["--positive 2", "--positive 1"]),
+    "a score that falls with the label": (
+        {"label": 1 - HAPPENED, "prob": CHANCE},
+        ["--positive 0", "--positive 1"],
     ),
-    "1 and 2": (
-        {"label": HAPPENED + 1, "prob": CHANCE},
-        "--positive 1 or --positive 2",
-        "--positive 2",
-    ),
+    "misnamed logits": ({"label": LABELS, "logits": LISTS}, ["--no-from-logits", "--from-logits"]),
+    "small percentages": ({"y": HAPPENED, "risk_pct": CHANCE}, ["--no-percent", "--percent"]),
+}
+
+# The columns, what the message must hold, and the flags that then give PROBS or CHANCE.
+INCOMPLETE = {
     "names for lists": (
         {"label": NAMES, "probs": LISTS},
         "--classes",
         "--classes 'cat,big dog,bird'",
     ),
     "percentages": ({"label": HAPPENED, "prob": 100 * CHANCE}, "--percent", "--percent"),
-    "misnamed logits": ({"label": LABELS, "logits": LISTS}, "--no-from-logits", "--no-from-logits"),
     "order by position": (
         {"y": LABELS, **dict(reversed(per_class("p_{}").items()))},
         "another order",
@@ -159,26 +179,75 @@ DOUBTFUL = {
 
 @pytest.mark.parametrize("layout", MULTICLASS)
 def test_a_score_for_each_class(layout):
-    assert not assert_reads(write(MULTICLASS[layout])).roles.is_top_label
+    assert not assert_reads(write(MULTICLASS[layout])).is_top_label
 
 
 @pytest.mark.parametrize("layout", BINARY)
 def test_a_lone_probability(layout):
-    assert not assert_reads(write(BINARY[layout]), CHANCE, HAPPENED).roles.is_top_label
+    assert not assert_reads(write(BINARY[layout]), CHANCE, HAPPENED).is_top_label
 
 
 @pytest.mark.parametrize("layout", TOP_LABEL)
 def test_top_label_only(layout):
     columns, confidence, hits = TOP_LABEL[layout]
-    assert assert_reads(write(columns), confidence, hits).roles.is_top_label
+    assert assert_reads(write(columns), confidence, hits).is_top_label
+
+
+def assert_reads_the_usual(flags):
+    expected = (PROBS, LABELS) if read("in.csv", flags).values.ndim == 2 else (CHANCE, HAPPENED)
+    assert_reads("in.csv", *expected, flags)
 
 
 @pytest.mark.parametrize("case", DOUBTFUL)
-def test_doubt_names_the_flag(case):
-    columns, message, flags = DOUBTFUL[case]
-    assert re.search(message, refusal(f"report {write(columns)}"))
-    expected = (PROBS, LABELS) if read("in.csv", flags).values.ndim == 2 else (CHANCE, HAPPENED)
-    assert_reads("in.csv", *expected, flags)
+def test_doubt_offers_a_command_for_each_reading(case):
+    columns, offered = DOUBTFUL[case]
+    assert sorted(choices(f"report {write(columns)}")) == sorted(offered)
+    assert_reads_the_usual(offered[0])
+
+
+@pytest.mark.parametrize("case", INCOMPLETE)
+def test_an_error_names_the_flag(case):
+    columns, message, flags = INCOMPLETE[case]
+    assert message in refusal(f"report {write(columns)}")
+    assert_reads_the_usual(flags)
+
+
+@pytest.mark.parametrize("name", ["flagged", "labels", "Scored Labels"])
+def test_the_models_own_prediction_is_not_the_truth(name):
+    assert "label" in refusal(f"report {write({name: CHANCE > 0.3, 'prob': CHANCE})}")
+    assert "label" in refusal(f"report {write({name: GUESSES, **NUMBERED})}")
+    assert_reads("in.csv", PROBS, GUESSES, f"--label '{name}'")
+    assert_reads(write({"y_true": GUESSES, **NUMBERED}), PROBS, GUESSES)
+
+
+def test_no_other_column_matters_once_the_columns_are_named():
+    others = {"pred": ["?"] * 120, "correct": HITS, "confidence": TOP, "y_true": ROWS, "p": ROWS}
+    write(others | {"won": HAPPENED, "model": CHANCE, "a": LABELS, "b": GUESSES, "c": TOP})
+    assert not assert_reads("in.csv", CHANCE, HAPPENED, "--label won --scores model").is_top_label
+    assert_reads("in.csv", TOP, HITS, "--label a --predicted b --confidence c")
+    assert_reads("in.csv", TOP, HITS, "--correct correct --confidence c")
+
+
+@pytest.mark.parametrize(("no", "yes"), [("FALSE", "TRUE"), ("no", "Yes"), ("0.0", "1.0"), "NY"])
+def test_each_layout_takes_any_spelling_of_yes_and_no(no, yes):
+    def spelled(values):
+        return np.where(values, yes, no)
+
+    assert_reads(write({"y": spelled(HAPPENED), "p": CHANCE}), CHANCE, HAPPENED)
+    both = np.column_stack([1 - CHANCE, CHANCE])
+    assert_reads(write({"y": spelled(HAPPENED), **per_class("p{}", "01", both)}), both, HAPPENED)
+    assert_reads(write({"confidence": TOP, "correct": spelled(HITS)}), TOP, HITS)
+    assert_reads(write(per_class("true_{}", values=spelled(np.eye(3)[LABELS])) | per_class("p_{}")))
+    guessed = {"y": spelled(HAPPENED), "pred": BINARY_GUESS, "confidence": BINARY_TOP}
+    assert_reads(write(guessed), BINARY_TOP, BINARY_GUESS == HAPPENED)
+
+
+def test_one_class_against_the_rest():
+    write({"pet": NAMES, "prob": CHANCE})
+    notes = assert_reads("in.csv", CHANCE, HAPPENED, "--label pet --positive cat").notes
+    assert "'cat' against the rest" in notes[-1]
+    write({"label": ["", *NAMES[1:]], "prob": CHANCE})
+    assert "line 2: 'label' has no value" in refusal("report in.csv --positive cat")
 
 
 def test_logits_are_never_guessed_from_values():
@@ -206,7 +275,7 @@ def test_a_class_that_no_label_names_keeps_its_column(pattern):
 def test_a_bare_logit_that_no_label_names_is_not_dropped():
     seen = LABELS < 2
     write({"label": NAMES[seen], **per_class("{}", values=LOGITS[seen])})
-    assert "'bird' may be classes too" in refusal("report in.csv --from-logits")
+    assert "--scores 'cat,big dog,bird'" in choices("report in.csv --from-logits")
 
 
 @pytest.mark.parametrize(("unseen", "first"), [(0, 0), (2, 1)])
@@ -225,15 +294,16 @@ def test_an_unrelated_column_is_not_taken_for_the_labels():
 
 def test_a_file_without_labels_is_said_to_have_none():
     write({**per_class("{}"), "site": np.array(["north", "south"])[ROWS % 2]})
-    assert "no column is named as labels, so 'site' was tried" in refusal("report in.csv")
+    assert "no column of labels" in refusal("report in.csv")
 
 
-@pytest.mark.parametrize(
-    ("values", "advice"), [(LOGITS, "--scores a,b,c --from-logits"), (expit(LOGITS), "by its sum")]
-)
-def test_unnamed_scores_that_do_not_add_up(values, advice):
-    message = refusal(f"report {write({'y': LABELS, **per_class('{}', 'abc', values)})}")
-    assert re.search(f"do not add up to 1.*{advice}", message)
+def test_unnamed_scores_that_do_not_add_up():
+    write({"y": LABELS, **per_class("{}", "abc", LOGITS)})
+    assert "--scores COL,COL,..., with --from-logits" in refusal("report in.csv")
+    assert "--scores a,b,c" in choices("report in.csv --from-logits")
+    write({"y": LABELS, **per_class("{}", "abc", expit(LOGITS))})
+    assert "--scores a,b,c" in choices("report in.csv")
+    assert re.search("add up to .*by its sum", refusal("report in.csv --scores a,b,c"))
 
 
 def test_coarse_probabilities_are_not_called_logits():
@@ -249,7 +319,7 @@ def test_draws():
     kept = outcome != 0.5
     data = assert_reads("in.csv", CHANCE[kept], HAPPENED[kept], "--skip-label 0.5")
     assert "Left out 3 rows labelled '0.5'" in data.notes
-    for flags in ("--label p2_outcome", "--scores p2", "--label p2_outcome --scores p1,p2"):
+    for flags in ("--label p2_outcome", "--scores p2"):
         assert_reads("in.csv", 1 - CHANCE[kept], 1 - HAPPENED[kept], f"{flags} --skip-label 0.5")
 
 
@@ -257,7 +327,12 @@ def test_unlabelled_rows():
     unlabelled = ROWS % 10 == 0
     chance = np.where(unlabelled, "", CHANCE.astype(str))
     write({"y": np.where(unlabelled, -100, HAPPENED), "p": chance})
-    assert assert_reads("in.csv", CHANCE[~unlabelled], HAPPENED[~unlabelled]).skipped == 12
+    assert (
+        assert_reads("in.csv", CHANCE[~unlabelled], HAPPENED[~unlabelled])
+        .indices.tolist()
+        .count(-100)
+        == 12
+    )
     write({"y": np.where(unlabelled, -1, HAPPENED), "p": CHANCE})
     assert "--skip-label" in refusal("report in.csv")
     write({"y": np.where(unlabelled, -1, LABELS), "pred": GUESSES, "confidence": TOP})
@@ -272,8 +347,8 @@ def test_a_lone_score_that_may_be_a_confidence():
 
 
 def test_a_reading_that_the_scores_contradict_gets_a_warning():
-    with pytest.warns(UserWarning, match="--positive 0"):
-        read(write({"label": 1 - HAPPENED, "prob": CHANCE}))
+    with pytest.warns(UserWarning, match="may be the other's"):
+        read(write({"label": 1 - HAPPENED, "prob": CHANCE}), "--positive 1")
     with pytest.warns(UserWarning, match="another order"):
         read(write({"label": NAMES, "probs": LISTS}), "--classes 'big dog,bird,cat'")
     with pytest.warns(UserWarning, match="'cta'"):
@@ -285,5 +360,5 @@ def test_the_order_of_named_columns_does_not_matter(seed):
     columns = [*(BESIDE | {"truth": NAMES, **per_class("{}")}).items()]
     order = np.random.default_rng(seed).permutation(len(columns))
     data = read(write(dict(columns[place] for place in order)))
-    assert data.labels.tolist() == NAMES.tolist()
+    assert [data.classes[index] for index in data.indices] == NAMES.tolist()
     np.testing.assert_array_equal(data.values, PROBS[:, [PETS.index(c) for c in data.classes]])

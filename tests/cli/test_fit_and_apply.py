@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from command_line import (
     PETS,
     PROBS,
     as_csv,
+    choices,
     per_class,
     refusal,
     rows_of,
@@ -32,6 +34,7 @@ from fastcal._cli import main
 VECTOR = fastcal.calibrate(PROBS, NAMES, "vector", classes=PETS)
 EXPECTED = VECTOR.predict_proba(PROBS)
 PLATT = fastcal.calibrate(CHANCE, HAPPENED, "platt")
+NEWLINE = "\n"
 ADDED = [f"calibrated_{name}" for name in PETS]
 
 
@@ -78,7 +81,9 @@ def test_logits_or_probabilities_and_a_further_class():
     succeed(f"fit {write(columns | {'y': NAMES})} -o cal --method vector --from-logits")
     expected = fastcal.load("cal").predict_proba(LOGITS)
     assert_close(applied(columns), expected)
-    assert_close(applied(per_class("score_{}")), expected)
+    assert "--no-from-logits" in choices(f"apply cal {write(per_class('score_{}'))} -o out.csv")
+    assert_close(applied(per_class("score_{}"), flags="--no-from-logits"), expected)
+    assert_close(applied(per_class("prob_{}")), expected)
     assert "4 scores" in refusal(f"apply cal {write(columns | {'score_fish': CHANCE})} -o o.csv")
 
 
@@ -120,21 +125,107 @@ def test_top_label():
 
 KEPT = ["007", "1e3", "1.50", "NA", "", " padded ", "-5", "+3.2e-4", "-0,5 %", "-", 'a,"b"\r\nc']
 KEPT += ["12345678901234567890", "2024-01-02", "TRUE", "a\rb", "'quoted", "猫", "-1 234,5"]
-FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "\r=1", "-cmd|' /C calc'!A0"]
-FORMULAS += ["+49 170 123 456", "+1.555.12.34"]  # telephone numbers
+# These are escaped only when they come from another format.
+SIGNED = ["-Ab3xYz", "+A1", "-2+3", "@user", "+49 170 123 456", "+1.555.12.34", "-5 (about)"]
+FORMULAS = ["=1+1", "@SUM(A1)", " =1", "\t=1", "\r=1", "-cmd|' /C calc'!A0", "+Sheet1!A1"]
+FORMULAS += ['-1+HYPERLINK("a")']
 
 
 def test_cells_stay_as_written_and_text_stays_text():
-    cells = KEPT + FORMULAS
+    cells = KEPT + SIGNED + FORMULAS
     PLATT.save("cal")
     write(as_csv({"=note": cells, "prob": CHANCE[: len(cells)]}, quoting=1))
-    succeed("apply cal in.csv -o out.csv")
+    assert f"Escaped {len(FORMULAS) + 1} cells" in succeed("apply cal in.csv -o out.csv").out
     rows = rows_of("out.csv")
-    assert [row["'=note"] for row in rows] == KEPT + [f"'{cell}" for cell in FORMULAS]
+    assert [row["'=note"] for row in rows] == KEPT + SIGNED + [f"'{cell}" for cell in FORMULAS]
     assert [row["prob"] for row in rows] == [row["prob"] for row in rows_of("in.csv")]
-    write("".join(json.dumps({"note": cell, "prob": 0.5}) + "\n" for cell in FORMULAS), "in.jsonl")
-    succeed("apply cal in.jsonl -o out.tsv")
-    assert [r["note"][1:] for r in rows_of("out.tsv", delimiter="\t")] == FORMULAS
+    records = (json.dumps({"note": cell, "prob": 0.5}) for cell in SIGNED + FORMULAS)
+    succeed(f"apply cal {write(NEWLINE.join(records), 'in.jsonl')} -o out.tsv")
+    assert [r["note"][1:] for r in rows_of("out.tsv", delimiter="\t")] == SIGNED + FORMULAS
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['"id","note","prob"', '"007","",0.50', '-Ab3xYz,"a\nb",.25'],
+        ["text\tprob", '"Hi" he said\t0.5'],
+    ],
+)
+def test_csv_lines_are_only_added_to(lines):
+    PLATT.save("cal")
+    succeed(f"apply cal {write(NEWLINE.join(lines), 'in.txt')} -o out.txt")
+    pattern = "".join(re.escape(line) + "[,\t][\\w.]+\n" for line in lines)
+    assert re.fullmatch(pattern, Path("out.txt").read_text())
+
+
+@pytest.mark.parametrize("target", ["json", "parquet", "npz"])
+def test_codes_stay_text_in_other_formats(target, small_blocks):
+    pytest.importorskip("pyarrow")
+    PLATT.save("cal")
+    codes = {"icd": ["401.9"] * 119 + ["250.10"], "lot": ["7"] * 119 + ["1E5"]}
+    succeed(f"apply cal {write(codes | {'n': LABELS, 'prob': ['0.50'] * 120})} -o out.{target}")
+    out = _load(f"out.{target}")
+    assert {name: list(out[name]) for name in codes} == codes
+    assert (list(out["n"]), out["prob"][0]) == (LABELS.tolist(), 0.5)
+
+
+def test_json_has_no_infinity():
+    VECTOR.save("cal")
+    write('{"note": "NaN", "x": NaN, "logits": [-Infinity, 1, 2]}\n' * 2, "in.jsonl")
+    np.savez("in.npz", note=["NaN"], x=[np.nan], logits=[[-np.inf, 1, 2]])
+    for name in ("in.jsonl", "in.npz"):
+        succeed(f"apply cal {name} -o out.json")
+        record = json.loads(Path("out.json").read_text(), parse_constant=pytest.fail)[0]
+        assert (record["note"], record["x"], record["logits"]) == ("NaN", None, [None, 1, 2])
+
+
+@pytest.mark.parametrize(("name", "flags"), [("risk_pct", ""), ("risk", "--percent")])
+@pytest.mark.parametrize("values", [[0.8], [0.8, 2.5], [0.8] * 20])
+def test_a_row_is_read_on_the_scale_of_the_fit(name, flags, values):
+    succeed(f"fit {write({'y': HAPPENED, name: 100 * CHANCE})} -o cal --method platt {flags}")
+    new, expected = [f"calibrated_{name}"], PLATT.predict_proba([0.008, 0.8])[:, 1]
+    assert_close(applied({name: values}, new)[0], expected[0])
+    assert_close(applied({name: ["0.8%", *values]}, new)[0], expected[0])
+    assert_close(applied({name: [0.8]}, new, "--no-percent")[0], expected[1])
+    assert "--percent" in choices(f"apply cal {write({'chance': values})} -o out.csv")
+
+
+def test_the_columns_of_the_fit_are_taken_again():
+    lists = {"a": [str(row) for row in PROBS.tolist()], "b": [str(r) for r in LOGITS.tolist()]}
+    succeed(f"fit {write(lists | {'y': LABELS})} -o cal --method vector --scores b --from-logits")
+    expected = fastcal.load("cal").predict_proba(LOGITS)
+    assert_close(applied(lists, [f"calibrated_{index}" for index in range(3)]), expected)
+
+
+@pytest.mark.parametrize("source", ["csv", "jsonl", "parquet", "npy"])
+@pytest.mark.parametrize("target", ["csv", "json", "jsonl", "parquet"])
+def test_blocks_give_what_one_read_gives(source, target, request):
+    pytest.importorskip("pyarrow")
+    VECTOR.save("cal")
+    frame = pd.DataFrame({"note": ["a\nb", "c"] * 60, **per_class("p_{}")})
+    frame.to_csv("in.csv"), frame.to_parquet("in.parquet"), np.save("in.npy", PROBS)
+    frame.to_json("in.jsonl", orient="records", lines=True)
+    succeed(f"apply cal in.{source} -o whole.{target}")
+    request.getfixturevalue("small_blocks")
+    assert "120 rows" in succeed(f"apply cal in.{source} -o blocks.{target}").out
+    pd.testing.assert_frame_equal(_load(f"blocks.{target}"), _load(f"whole.{target}"))
+
+
+def test_apply_streams_past_the_limit_and_loses_nothing_to_a_late_fault(small_blocks):
+    PLATT.save("cal")
+    succeed(f"apply cal {write({'prob': CHANCE})} -o out.csv --max-size 0.001")
+    assert "limit" in refusal("apply cal in.csv -o out.npz --max-size 0.001")
+    before = Path("out.csv").read_bytes()
+    assert "line 122" in refusal(f"apply cal {write({'prob': [*CHANCE, 7]})} -o out.csv")
+    assert Path("out.csv").read_bytes() == before
+    assert sorted(os.listdir()) == ["cal", "in.csv", "out.csv"]
+
+
+def test_an_array_gives_an_array():
+    VECTOR.save("cal")
+    np.save("logits.npy", LOGITS)
+    succeed("apply cal logits.npy -o out.npy")
+    assert_close(np.load("out.npy"), EXPECTED)
 
 
 def test_class_names_stay_text():
