@@ -2,14 +2,21 @@
 
 import io
 import os
+import re
 import shlex
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TextIO
 
-from fastcal._cli._messages import Question, UsageError, printable
-from fastcal._cli._parser import parse
+from fastcal._cli._parser import UsageError, parse
+
+
+def _show(text: str, stream: TextIO) -> None:
+    # Control characters are spelled out, so that a file's text cannot steer the terminal.
+    text = re.sub(r"[\0-\t\v-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    print(text, file=stream, flush=True)
 
 
 def _describe(error: Exception) -> str:
@@ -19,30 +26,9 @@ def _describe(error: Exception) -> str:
         return "there is not enough memory. Take a sample of the rows"
     if isinstance(error, UnicodeError):
         return "the text is in another encoding. Name it, as in --encoding cp1252 for Western text"
-    if isinstance(error, (UsageError, ValueError, TypeError, ImportError, OSError)):
-        return str(error)
+    if isinstance(error, (ValueError, TypeError, ImportError, OSError)):
+        return " ".join(str(error).splitlines())
     return f"unexpected {type(error).__name__}: {error}. FASTCAL_TRACEBACK=1 shows where"
-
-
-def _complain(kind: str, message: object) -> None:
-    print(f"fastcal: {kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
-
-
-def _run(arguments: Sequence[str]) -> None:
-    options = parse(arguments)
-    command = import_module(f"fastcal._cli._{options.command}")
-    notes: list[str] = []
-    # Nothing is printed until the work is done, so that an error stands alone.
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        result = command.run(options, notes)
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        _complain("warning", message)
-    if notes:
-        stream = sys.stderr if options.json or options.output == "-" else sys.stdout
-        print(*map(printable, dict.fromkeys(notes)), "", sep="\n", file=stream)
-    if options.output != "-":
-        print(printable(result), flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,19 +37,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(arguments)
+        options = parse(arguments)
+        command = import_module(f"fastcal._cli._{options.command}")
+        # Nothing is printed until the work is done, so that an error stands alone.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            result = command.run(options)
+        for message in dict.fromkeys(str(warning.message) for warning in caught):
+            _show(f"fastcal: warning: {message}", sys.stderr)
+        if options.notes:
+            stream = sys.stderr if options.json or options.output == "-" else sys.stdout
+            _show("\n".join([*dict.fromkeys(options.notes), ""]), stream)
+        if options.output != "-":
+            _show(result, sys.stdout)
     except BrokenPipeError:  # This happens under `| head`, and Python would flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        _complain("error", "interrupted")
+        _show("fastcal: error: interrupted", sys.stderr)
         return 130
     except Exception as error:
         if os.environ.get("FASTCAL_TRACEBACK"):
             raise
-        choices = error.choices if isinstance(error, Question) else []
-        _complain("error", _describe(error) + (". Choose a command:" if choices else ""))
-        for choice in choices:
-            print(printable(f"  fastcal {shlex.join(arguments)} {choice}"), file=sys.stderr)
+        _show(f"fastcal: error: {_describe(error)}", sys.stderr)
+        for choice in getattr(error, "choices", ()):
+            _show(f"  fastcal {shlex.join(arguments)} {choice}", sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     return 0

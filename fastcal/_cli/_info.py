@@ -21,42 +21,44 @@ def load_calibrator(path: str) -> Calibrator:
     return calibrator
 
 
-def fitted_columns(calibrator: Calibrator) -> list[str]:
-    saved = getattr(calibrator, "_source_", {}).get("columns")
-    return list(saved or getattr(calibrator, "feature_names_in_", ()))
-
-
-def _aligned(facts: dict[str, Any]) -> str:
-    width, lines = max(map(len, facts)) + 1, []
-    for name, value in facts.items():
-        if isinstance(value, list):
-            value = listing(value) if name in ("classes", "columns") else ", ".join(value)
-        if value not in (None, ""):
-            lines.append(f"{name + ':':{width}} {value:{'.4g' if type(value) is float else ''}}")
-    return "\n".join(lines)
-
-
-def describe(calibrator: Calibrator, as_json: bool = False) -> str:
+def facts_of(calibrator: Calibrator) -> dict[str, Any]:
     takes = "logits" if calibrator._from_logits_ else "probabilities"
+    source = getattr(calibrator, "_source_", {})
     facts = {
         "method": calibrator._name,
         "takes": takes if calibrator._takes_scores else "a network's features",
         "classes": calibrator.classes_.tolist(),
-        "columns": fitted_columns(calibrator),
-        "scale": getattr(calibrator, "_source_", {}).get("scale"),
+        "columns": list(source.get("columns") or getattr(calibrator, "feature_names_in_", ())),
+        "scale": source.get("scale"),
     }
     if isinstance(temperature := getattr(calibrator, "temperature_", None), float):
         facts["temperature"] = temperature
-    if not isinstance(calibrator, Auto):
-        return json.dumps(facts, indent=2, default=str) if as_json else _aligned(facts)
-    if as_json:
-        return json.dumps(facts | {"weights": calibrator.weights_}, indent=2, default=str)
-    return f"{_aligned(facts)}\n\n{calibrator.summary()}"
+    return facts | ({"weights": calibrator.weights_} if isinstance(calibrator, Auto) else {})
 
 
-def run(options: Namespace, notes: list[str]) -> str:
+def _aligned(facts: dict[str, Any]) -> str:
+    shown = {
+        k: listing(v, 99 if k == "methods" else 6) if type(v) is list else v
+        for k, v in facts.items()
+    }
+    return "\n".join(
+        f"{k + ':':14}{v}" for k, v in shown.items() if v not in (None, "") and k != "weights"
+    )
+
+
+def describe(calibrator: Calibrator) -> str:
+    summary = f"\n\n{calibrator.summary()}" if isinstance(calibrator, Auto) else ""
+    return _aligned(facts_of(calibrator)) + summary
+
+
+def run(options: Namespace) -> str:
     if options.calibrator is not None:
-        return describe(load_calibrator(options.calibrator), options.json)
+        calibrator = load_calibrator(options.calibrator)
+        return (
+            json.dumps(facts_of(calibrator), indent=2, default=str)
+            if options.json
+            else describe(calibrator)
+        )
     facts = {"fastcal": __version__, **build_info(), "threads": torch.get_num_threads()}
     facts |= {"gpus": torch.cuda.device_count(), "python": platform.python_version()}
     for package in ("torch", "numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "matplotlib"):

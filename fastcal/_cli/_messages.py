@@ -1,26 +1,21 @@
-"""The command's errors and questions, and the pieces that they are worded with."""
+"""The command's questions, and the pieces that its messages are worded with."""
 
-import re
 import shlex
 from collections.abc import Iterable, Sequence
-
-
-class UsageError(Exception):
-    """The arguments are wrong, whatever the files hold."""
 
 
 class Question(ValueError):
     """The file can be read in several ways. Each choice is the flags that pick one of them."""
 
     def __init__(self, doubt: str, choices: Iterable[str]) -> None:
-        super().__init__(doubt)
+        super().__init__(f"{doubt}. Choose a command:")
         self.choices = list(choices)
 
 
 def option(flag: str, *values: str) -> str:
     """Return a flag as it would be typed, with commas between several values."""
-    quoted = ['"{}"'.format(v.replace('"', '""')) if "," in v else v for v in values]
-    value = values[0] if len(values) == 1 else ",".join(quoted)
+    is_list = flag in ("--scores", "--label")
+    value = ",".join(f'"{v}"' if is_list and "," in v else v for v in values)
     return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
 
 
@@ -32,10 +27,5 @@ def listing(names: Sequence[object], most: int = 6) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    # fastcal._core has the same, but importing it loads torch.
+    """Count as fastcal._core does, which cannot be imported without torch."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a file's text cannot steer the terminal."""
-    return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

@@ -1,10 +1,7 @@
 """An input file, whose format is told by its content."""
 
-import codecs
 import contextlib
-import dataclasses
 import gzip
-import io
 import json
 import os
 import re
@@ -15,95 +12,73 @@ import zipfile
 import zlib
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 _SIGNATURES = {
+    "safetensors": rb'(?s)..[^\0]?\0{5,6}\{"',
     "npz": rb"PK\x03\x04|PK\x05\x06",
     "parquet": rb"PAR1\x15",
     "npy": rb"\x93NUMPY",
-    "safetensors": rb'(?s)..[^\0]?\0{5,6}\{"',
 }
 _REFUSED = {
-    rb"\x80[\x02-\x05]|(?s:PK.{28,200}\.pkl)": "this is a pickle, and fastcal never unpickles. "
-    "Save it as CSV, .npz or .safetensors",
-    rb"\xd0\xcf\x11\xe0|(?s:PK.{28}mimetype)": "save this workbook as .xlsx or as CSV",
-    rb"(?i)(\s*%.*\n)*\s*@relation": "this is ARFF. Open it in Weka's viewer and save it as CSV",
+    rb"(?s)\x80[\x02-\x05][^\0]|PK.{28,200}\.pkl": "fastcal never unpickles. Save it as .npz",
+    rb"(?s)\xd0\xcf\x11\xe0|PK.{28}mimetype": "save this workbook as .xlsx or as CSV",
+    rb"(?i)(%.*\n|\s)*@relation": "this is ARFF. Open it in Weka's viewer and save it as CSV",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "of compressed files only .gz is read. Unpack it first",
 }
-# zipfile raises the last for flags that it does not know.
-_DAMAGE = gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError
 
 
-@dataclasses.dataclass
 class Source:
-    name: str
-    path: str
-    options: Namespace
-    notes: list[str]
-
-    def __post_init__(self) -> None:
-        with open(self.path, "rb") as file:
-            self.is_gzipped = file.read(2) == b"\x1f\x8b"
-        with self.open() as file:
+    def __init__(self, name: str, path: str, options: Namespace) -> None:
+        self.name, self.path, self.options = name, path, options
+        with open(path, "rb") as file:
+            self.open: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
+        with self.open(path, "rb") as file:
             head = file.read(1 << 16)
         # This is UTF-8, -16 or -32. Bytes of any other encoding pass through as they are.
-        self.encoding = codecs.lookup(self.options.encoding or json.detect_encoding(head)).name
-        start = self.start = head.decode(self.encoding, "replace").removeprefix("\ufeff")
-        self.line_end = next(iter(re.findall("\r\n?|\n", start)), "\n")
-        is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or re.search(r"\.(nd)?jsonl?$", self.name)
-        formats = (name for name, signature in _SIGNATURES.items() if re.match(signature, head))
-        self.format = next(formats, "jsonl" if is_json and "{" in start else "csv")
+        self.encoding = options.encoding or json.detect_encoding(head)
+        self.start = head.decode(self.encoding, "replace").removeprefix("\ufeff")
+        if not self.start.strip():
+            raise ValueError("it is empty")
         for signature, message in _REFUSED.items():
-            if re.match(signature, head) and self.format != "safetensors":
+            if re.match(signature, head):
                 raise ValueError(message)
+        is_json = re.match(r'\s*(\[\s*)?\{\s*"', self.start) or re.search(r"\.(nd)?jsonl?$", name)
+        formats = (name for name, signature in _SIGNATURES.items() if re.match(signature, head))
+        self.format = next(formats, "jsonl" if is_json and "{" in self.start else "csv")
         if self.format == "npz":
-            with self.open() as file, zipfile.ZipFile(file) as archive:
+            with self.open(path, "rb") as file, zipfile.ZipFile(file) as archive:
                 self.check_size(sum(member.file_size for member in archive.infolist()))
                 self.format = "xlsx" if "xl/workbook.xml" in archive.namelist() else "npz"
-        if not start.strip():
-            raise ValueError("it is empty")
 
-    def open(self) -> Any:
-        return (gzip.open if self.is_gzipped else open)(self.path, "rb")
-
-    def open_text(self) -> IO[str]:
+    def open_text(self) -> Any:
         errors = "strict" if self.options.encoding else "surrogateescape"
-        return io.TextIOWrapper(self.open(), self.encoding, errors, newline="")
+        return self.open(self.path, "rt", encoding=self.encoding, errors=errors, newline="")
 
-    def check_size(self, size: int | None = None) -> None:
-        """Refuse to hold more bytes than the limit. Without a size, the file's own is measured."""
+    def check_size(self, size: int = 0) -> None:
+        """Refuse the file if it, or the size that it will take in memory, is past the limit."""
         limit = int(self.options.max_size * 1e6)
-        if size is None:
-            with self.open() as file:
-                size = file.seek(limit) + len(file.read(1))
-        if size > limit:
-            raise ValueError(
-                f"it is past the limit of {limit / 1e6:,g} MB once unpacked. Take a sample of its "
-                "rows, or raise --max-size if there is memory to spare"
-            )
+        with self.open(self.path, "rb") as file:
+            if max(size, file.seek(limit) + len(file.read(1))) > limit:
+                advice = "Take a sample of its rows, or raise --max-size"
+                raise ValueError(f"it is past the limit of {limit / 1e6:,g} MB unpacked. {advice}")
 
 
 @contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
-    """Make the errors inside say which file they are about."""
-    name = "standard input" if path == "-" else path
+def open_source(name: str, options: Namespace) -> Iterator[Source]:
+    """Open a file or a pipe, and make the errors inside say which they are about."""
+    shown = "standard input" if name == "-" else name
     try:
-        yield
-    except _DAMAGE as error:
-        raise ValueError(f"{name} is damaged: {error}") from error
-    except ValueError as error:
-        error.args = (f"{name}: {error}",)
-        raise
-
-
-@contextlib.contextmanager
-def open_source(path: str, options: Namespace, notes: list[str]) -> Iterator[Source]:
-    with naming(path), contextlib.ExitStack() as stack:
-        name = path
-        if path == "-" or not os.path.isfile(path):  # A pipe can be read only once.
-            pipe = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
-            copy = stack.enter_context(tempfile.NamedTemporaryFile())
-            shutil.copyfileobj(pipe, copy)
+        if name != "-" and os.path.isfile(name):
+            yield Source(name, name, options)
+            return
+        with tempfile.NamedTemporaryFile() as copy:  # A pipe can be read only once.
+            with sys.stdin.buffer if name == "-" else open(name, "rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
             copy.flush()
-            path = copy.name
-        yield Source(name, path, options, notes)
+            yield Source(name, copy.name, options)
+    except (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{shown} is damaged: {error}") from error
+    except ValueError as error:
+        error.args = (f"{shown}: {error}",)
+        raise

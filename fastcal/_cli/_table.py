@@ -1,14 +1,14 @@
 """The rows of a user's file, or a block of them, with the cells as they were written."""
 
-import dataclasses
+import copy
 import fnmatch
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 from fastcal._cli import _names
-from fastcal._cli._column import Column, Rows
+from fastcal._cli._column import Array, Column
 from fastcal._cli._messages import listing
 from fastcal._cli._nested import opened
 
@@ -21,25 +21,34 @@ def in_class_order(columns: list[Column]) -> list[Column]:
     return columns
 
 
-@dataclasses.dataclass
 class Table:
-    columns: list[Column]
-    rows: Rows
-    header: str | None = ""  # This is its line if that can be copied, and None if there is none.
-    delimiter: str = ","
-    decimal: str = "."
-    classes: list[str] | None = None  # These come from an array of class names.
-    other_arrays: list[str] = dataclasses.field(default_factory=list)
-    original: Any = None  # A writer of the same format copies this, and not the cells.
+    """A writer of the same format copies ``original``, and not the cells."""
+
+    classes: list[str] | None = None
+    other_arrays: Sequence[str] = ()
+
+    def __init__(
+        self,
+        cells: Iterable[tuple[str, Array]],
+        rows: Any,
+        original: Any = None,
+        delimiter: str = ",",
+        decimal: str = ".",
+    ) -> None:
+        self.columns = [Column(name, values, rows, decimal) for name, values in cells]
+        self.rows, self.original, self.delimiter, self.decimal = rows, original, delimiter, decimal
+
+    def take(self, rows: slice) -> "Table":
+        block = copy.copy(self)
+        block.columns, block.rows = [column.take(rows) for column in self.columns], self.rows[rows]
+        return block
 
     @cached_property
     def fields(self) -> list[Column]:
-        """The columns with tidy names, and with objects opened up as "column.key"."""
-        tidy = [
-            dataclasses.replace(column, name=_names.spelling(column.name) or f"column{number}")
-            for number, column in enumerate(self.columns, 1)
-        ]
-        return opened(tidy)
+        """The columns with tidy names, and with objects opened up."""
+        names = [_names.spelling(c.name) or f"column{n}" for n, c in enumerate(self.columns, 1)]
+        named = zip(names, self.columns, strict=True)
+        return opened([Column(n, c.cells, c.rows, c.decimal) for n, c in named], self.classes or [])
 
     @cached_property
     def _by_key(self) -> dict[object, list[Column]]:
@@ -54,25 +63,16 @@ class Table:
         exact = [field for field in alike if field.name == _names.spelling(name)]
         return exact or alike or [f for f in self.fields if f.name.startswith(f"{name}.")]
 
-    def select(self, names: Sequence[str]) -> list[Column]:
+    def select(self, names: Sequence[str] | None) -> list[Column]:
         """Return the fields with these names, in which * is a wildcard."""
         chosen: list[Column] = []
-        for name in names:
+        for name in names or ():
             pattern = name.replace("[", "[[]").casefold()
-            found = self.named(name) or [
-                field for field in self.fields if fnmatch.fnmatch(field.name.casefold(), pattern)
-            ]
-            if not found:
+            matches = (f for f in self.fields if fnmatch.fnmatch(f.name.casefold(), pattern))
+            if not (found := self.named(name) or list(matches)):
                 columns = listing([field.name for field in self.fields], 15)
                 raise ValueError(f"there is no column {name!r}. The columns are {columns}")
             if len({field.name for field in found}) < len(found):
                 raise ValueError(f"{len(found)} columns are named {name!r}. Rename all but one")
             chosen += in_class_order(found)
-        if len(set(chosen)) < len(chosen):
-            raise ValueError(f"{listing(names)} names a column twice")
         return chosen
-
-    def column(self, name: str) -> Column:
-        if len(found := self.select([name])) > 1:
-            raise ValueError(f"{name!r} could be {listing([column.name for column in found])}")
-        return found[0]

@@ -19,7 +19,13 @@ from fastcal._core._arrays import (
     sorted_values,
     to_host,
 )
-from fastcal._core._atomic import remove_temporary_files, replaceable, temporary_path, write_bytes
+from fastcal._core._atomic import (
+    remove_temporary_files,
+    replace_file,
+    replaceable,
+    temporary_path,
+    write_bytes,
+)
 from fastcal._core._caller import plain_torch, warn_caller
 from fastcal._core._checks import (
     IGNORE_INDEX,

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from fastcal._cli import main
-from fastcal._cli._labelled import read_labelled
+from fastcal._cli._labelled import Labelled
 from fastcal._cli._parser import parse
 
 PETS = ["cat", "big dog", "bird"]
@@ -90,16 +90,15 @@ def choices(command):
 
 def read(name, flags=""):
     """What report and fit are given."""
-    notes = []
-    data = read_labelled(parse(["report", name, *shlex.split(flags)]), notes)
-    data.notes = notes
+    options = parse(["report", name, *shlex.split(flags)])
+    data = Labelled(options)
+    data.notes = options.notes
     return data
 
 
 def assert_reads(name, values=PROBS, indices=LABELS, flags="", from_logits=False):
     data = read(name, flags)
-    kept = data.indices >= 0
-    np.testing.assert_allclose(data.values[kept], values, rtol=1e-14, atol=1e-15)
-    np.testing.assert_array_equal(data.indices[kept], indices)
+    np.testing.assert_allclose(data.values, values, rtol=1e-14, atol=1e-15)
+    np.testing.assert_array_equal(data.indices, indices)
     assert (data.scale == "logits") == from_logits
     return data

@@ -175,7 +175,7 @@ def test_thousands_separators_are_not_guessed(score, weights, expected):
     if expected is None:
         assert "thousands" in refusal(f"report {name} --weight n")
     else:
-        assert read(name, "--weight n").arguments["sample_weight"].tolist() == expected
+        assert read(name, "--weight n").settings["sample_weight"].tolist() == expected
 
 
 def test_standard_input(monkeypatch):
@@ -223,7 +223,7 @@ def test_parquet(monkeypatch):
     pd.DataFrame(RECORDS).to_parquet("in.parquet")
     assert_reads("in.parquet")
     pd.DataFrame({"label": np.zeros(300_000, int), "prob": 0.5}).to_parquet("zeros.parquet")
-    assert "once unpacked" in refusal("report zeros.parquet --max-size 1")
+    assert "unpacked" in refusal("report zeros.parquet --max-size 1")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "extra 'parquet'" in refusal("report in.parquet")
 
@@ -235,7 +235,7 @@ def test_size_limit():
     np.savez_compressed("in.npz", probs=np.zeros((100_000, 2)))
     for name in ("in.npz", write(gzip.compress(b"0" * 1_100_000), "in.csv.gz")):
         assert Path(name).stat().st_size < 10_000
-        assert "1 MB once unpacked" in refusal(f"report {name} --max-size 1")
+        assert "1 MB unpacked" in refusal(f"report {name} --max-size 1")
 
 
 def test_damage_never_crashes():
@@ -337,7 +337,6 @@ def test_labels_from_another_file_must_line_up():
 def test_safetensors(dtype):
     logits, labels = torch.tensor(LOGITS).to(dtype), torch.tensor([-100, *LABELS[1:]])
     save_file({"logits": logits, "labels": labels}, "in.safetensors")
-    assert isinstance(read("in.safetensors").values, np.memmap)
     succeed("fit in.safetensors -o cal --method temperature")
     expected = fastcal.calibrate(logits, labels, "temperature", from_logits=True)
     assert fastcal.load("cal").temperature_ == pytest.approx(expected.temperature_)

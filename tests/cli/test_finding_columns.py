@@ -327,12 +327,7 @@ def test_unlabelled_rows():
     unlabelled = ROWS % 10 == 0
     chance = np.where(unlabelled, "", CHANCE.astype(str))
     write({"y": np.where(unlabelled, -100, HAPPENED), "p": chance})
-    assert (
-        assert_reads("in.csv", CHANCE[~unlabelled], HAPPENED[~unlabelled])
-        .indices.tolist()
-        .count(-100)
-        == 12
-    )
+    assert assert_reads("in.csv", CHANCE[~unlabelled], HAPPENED[~unlabelled]).left_out == 12
     write({"y": np.where(unlabelled, -1, HAPPENED), "p": CHANCE})
     assert "--skip-label" in refusal("report in.csv")
     write({"y": np.where(unlabelled, -1, LABELS), "pred": GUESSES, "confidence": TOP})
