@@ -1,0 +1,233 @@
+"""Finds the columns that no flag names, and asks wherever more than one reading fits."""
+
+from argparse import Namespace
+from collections import defaultdict
+
+import numpy as np
+
+from fastcal._cli import _names
+from fastcal._cli._column import Array, Column
+from fastcal._cli._messages import Question, listing, option
+from fastcal._cli._scores import Scores
+from fastcal._cli._table import Table, in_class_order
+
+Columns = list[Column]
+
+
+def _runs(columns: Columns) -> list[Columns]:
+    """Return the runs of neighbours that add up to 1 or to 100, whatever their names."""
+    columns = [c for c in columns if c.has_fractions and np.nanmin(c.sample) >= 0]
+    totals = np.cumsum([0, *(np.nanmean(c.sample.clip(0, 1e3)) for c in columns)])
+    ends = [(i, abs(totals - t - n).argmin()) for i, t in enumerate(totals[:50]) for n in (1, 100)]
+    return [columns[i:end] for i, end in ends if end > i + 1 and Scores(columns[i:end]).are_shares]
+
+
+def _families(columns: Columns, classes: list[str], are_logits: bool) -> list[Columns]:
+    """Return the sets that share a prefix and a suffix, and are named as scores or as classes."""
+    keys, sure, possible = set(map(_names.key, classes)), [], []
+    members: dict[tuple[str, str], dict[Column, str]] = defaultdict(dict)
+    for column in columns:
+        for affixes, middle in _names.splits(column.name).items():
+            is_alike = (any(affixes) or middle.isdecimal()) and not column.words & _names.SUMMARY
+            if is_alike or _names.key(middle) in keys:
+                members[affixes][column] = middle
+    for affixes, family in members.items():
+        shared, middles = _names.words(" ".join(affixes)), list(family.values())
+        is_named = len(keys & {*map(_names.key, middles)}) >= max(2, len(keys) / 2)
+        if not shared & _names.SCORE:  # The features x0 and x1 are not named after labels 0 and 1.
+            is_named &= shared <= {"class"} or not _names.whole_numbers(classes)
+            sure += [[*family]] if is_named and any(c.has_fractions for c in family) else []
+        elif is_named or (middles[1:] and Scores([*family]).are_shares):
+            sure.append([*family])
+        elif shared & _names.LOGIT or are_logits:  # Two may be two models', unless for no and yes.
+            possible += [[*family]] * (
+                len(family) > 2 or {*_names.indices(middles, "01")} == {0, 1}
+            )
+    return sure + [f for f in possible if all(set(f).isdisjoint(other) for other in sure)]
+
+
+def _is_same_model(first: Scores, second: Scores) -> bool:
+    """Whether they are equally sure in every row, as logits and their probabilities are."""
+    a, b = (abs(scores.probabilities[:100].max(1) - 0.5) for scores in (first, second))
+    return len(a) == len(b) and np.allclose(a, b, rtol=0, atol=6e-3)
+
+
+def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Columns:
+    """Find the scores among the fields, whose names may carry those of the classes."""
+    numeric = [c for c in fields if c.is_numeric and (c.has_fractions or not c.is_of_classes)]
+    is_lone = options.positive or options.predicted or options.correct
+    flat = [column for column in numeric if not (column.is_list or is_lone)]
+    named, unnamed = _families(flat, classes, bool(options.from_logits)), _runs(flat)
+    for column in numeric:
+        says_so = column.words & _names.SURELY_SCORE
+        is_named = column.words & _names.SCORE or _names.class_in_name(column.name, classes)
+        fits = says_so or Scores([column]).are_shares or options.from_logits or options.percent
+        if column.has_fractions and is_named and (fits or column.is_list):
+            named.append([column])
+        elif says_so or "forecast" in column.words or (column.has_fractions and (is_named or fits)):
+            unnamed.append([column])
+    for run in (
+        run for run in unnamed if run[1:]
+    ):  # A named part, or a summary, vouches for a run.
+        parts = (n for n in named if set(n) < set(run) or _is_same_model(Scores(n), Scores(run)))
+        named += [run] if any(parts) else []
+    sets = list(map(set, named or unnamed))
+    found = [Scores(in_class_order(s)) for s in named or unnamed if not any({*s} < o for o in sets)]
+    if not all(scores.is_lone for scores in found):  # A lone rival needs two classes.
+        summaries = _names.CONFIDENCE | _names.SUMMARY
+        found = [s for s in found if not s.is_lone or not (classes[2:] or s.words & summaries)]
+    found.sort(key=lambda scores: (scores.is_lone, not scores.words & _names.LOGIT))
+    found = [
+        s for i, s in enumerate(found) if not any(_is_same_model(s, o) for o in found[:i][:30])
+    ]
+    if not found:
+        advice = "Pass --scores COL,COL,..., with --from-logits if they are logits"
+        raise ValueError(f"no scores are among {listing([c.name for c in fields], 15)}. {advice}")
+    first, choices = found[0], [scores.names for scores in found]
+    # No sum shows whether unnamed columns beside scores that do not add up are further classes.
+    if not first.words if first.columns[1:] else len(found) > 1:
+        unknown = [c for c in flat if c.has_fractions and not c.words & (_names.KNOWN | {"loss"})]
+        every = [c.name for c in flat if c in unknown or any(c in s.columns for s in found)]
+        choices += (
+            [every] if every[len(first.names) :] and (first.is_lone or not first.are_shares) else []
+        )
+    if len(choices) > 1:
+        flags = (option("--scores", *names) for names in choices)
+        raise Question("more than one set of columns could be the scores", flags)
+    return list(first.columns)
+
+
+def _is_same_split(first: Array, second: Array) -> bool:
+    return len(set(zip(first, second, strict=False))) == len(set(first)) == len(set(second)) > 1
+
+
+def _only(columns: Columns, flag: str) -> Column:
+    """Return the one reading. A class's number and its name are one, but won and lost are two."""
+    first, *rivals = sorted(columns, key=lambda column: not column.is_numeric)
+    for rival in rivals:
+        is_renamed = first.is_worded != rival.is_worded and _is_same_split(first.keys, rival.keys)
+        if not (is_renamed or (first.keys == rival.keys).all()):
+            choices = (option(flag, column.name) for column in columns)
+            raise Question(f"more than one column fits {flag}", choices)
+    return first
+
+
+def _could_label(column: Column, count: int) -> bool:
+    """Whether its name or its values allow it. Most rows decide, so that a slip is reported."""
+    rows = [n for name, n in column.counts.items() if name.lower() not in _names.UNLABELLED]
+    fits = sum(rows[:count]) >= 0.9 * sum(rows) and (len(rows) >= count or column.is_numeric)
+    fits &= not column.words & _names.IDENTIFIER and len(rows) < len(column.cells)
+    return len(column.counts) > 1 and bool(fits or column.words & _names.LABEL)
+
+
+def _label(scores: Scores, others: Columns, count: int) -> Column:
+    plain, argmax = [c for c in others if c.is_plain_label], scores.probabilities.argmax(1)
+    worded = [column for column in others if column.is_worded]
+    spelled = [c for c in worded if any(c.share_among(names) > 0.5 for names in scores.namings)]
+    spelled += [c for c in worded if _names.class_in_name(scores.names[0], [*c.counts])]
+    pool = [c for c in others if c in plain + spelled or _could_label(c, count)]
+    echoes = [c for c in pool if _is_same_split(c.keys[c.sampled], argmax) or scores.class_above(c)]
+    # Many tools call their own predictions "label", and LIBSVM calls them "labels".
+    sure = [c for c in pool if c not in echoes or (c in plain and c.words - {"label", "labels"})]
+    if not (found := [c for c in sure if c in plain + spelled] or pool):
+        raise ValueError("no column of labels was found. Pass --label COL, or --labels-file FILE")
+    label = _only(found := [c for c in found if c in plain and c in spelled] or found, "--label")
+    label = next((column for column in found if column in spelled), label)
+    if label in echoes and (
+        label not in plain or (label.name, label.rows.name) == ("labels", "line")
+    ):
+        doubt = f"{label.name!r} equals the model's prediction in every row. Add the true labels"
+        raise Question(f"{doubt}, unless it is never wrong", [option("--label", label.name)])
+    return label
+
+
+def _find_roles(scores: Scores, labels: Columns, others: Columns, options: Namespace) -> None:
+    """Find the labels, and whether a lone score is the confidence of a predicted class."""
+    name, is_open = scores.names[0], scores.is_lone and not options.positive
+    asked, is_high = (
+        options.confidence or options.predicted,
+        scores.probabilities[:, 1].min() >= 0.5,
+    )
+    guesses = [c for c in others if c.words & _names.OUTPUT and not c.words & _names.TRUTH]
+    if (
+        is_open
+        and not guesses
+        and any(c.words & _names.TRUTH for c in labels + others if c.is_plain_label)
+    ):
+        guesses = [c for c in others if c.words in ({"label"}, {"class"})]  # Beside true_label.
+    others = [column for column in others if column not in guesses]
+    hits = [c for c in labels or others if c.words & _names.CORRECT and c.share_among("01") > 0.5]
+    is_alone = not any(
+        len(c.counts) == 2 or (guesses and c.is_plain_label)
+        for c in labels or others
+        if c not in hits
+    )
+    if is_open and hits and (is_alone or ((asked or is_high) and not guesses)):
+        options.correct = _only(hits, "--correct").name
+        options.label = [options.correct]
+        return
+    count = max(
+        [
+            scores.class_count,
+            *(len(c.counts) for c in guesses if is_open and c.words & _names.PREDICTED),
+        ]
+    )
+    options.label_is_guess = not labels and not any(column.is_plain_label for column in others)
+    label = labels[0] if labels else _label(scores, others, count)
+    options.label = [column.name for column in labels or [label]]
+    guesses = [c for c in guesses if is_open and c.share_among([*label.counts]) > 0.4]
+    options.likelier = next(filter(None, map(scores.class_above, guesses)), None)
+    says_so, is_fixed = (
+        scores.words & _names.CONFIDENCE,
+        _names.class_in_name(name, [*label.counts]),
+    )
+    is_top = (
+        (is_high and says_so)
+        if options.likelier
+        else is_high or says_so or len(label.counts) > 2 < count
+    )
+    if guesses and (asked or (is_top and not is_fixed)):
+        options.predicted = options.predicted or _only(guesses, "--predicted").name
+    elif (
+        is_open
+        and not (guesses or options.predicted)
+        and (asked or (is_high and len(scores.sample) >= 10 and not is_fixed))
+    ):
+        top, fixed = (
+            option("--confidence", name),
+            f"{option('--scores', name)} {option('--label', label.name)}",
+        )
+        choices = [
+            f"{top} --label COL --predicted COL",
+            f"{top} --correct COL",
+            *[fixed] * (not asked),
+        ]
+        raise Question(f"{name!r} may be the predicted class's probability", choices)
+
+
+def fill_in_columns(table: Table, options: Namespace, taken: Columns) -> None:
+    """Set the flags that are missing. The columns that are ``taken`` already have a role."""
+    labels, columns = table.select(options.label), table.select(options.scores)
+    fields = [column for column in table.fields if column not in taken + labels + columns]
+    others = [c for c in fields if c.is_plain_label or not (c.has_fractions or c.is_list)]
+    # A forecast may have its own outcome, as prob1 has prob1_outcome and p_cat has true_cat.
+    stems = {c: c.words - _names.KNOWN - {"calibrated", "is"} for c in table.fields}
+    own = {stems[c]: c for c in others + labels if stems[c] and c.share_among("01") > 0.75}
+    if not columns:
+        middles = {_names.key(m) for c in fields for m in _names.splits(c.name).values()}
+        sources = labels or [c for c in others if c.is_plain_label or c.is_worded]
+        values = [[*column.counts] for column in sources if column.counts and not column.is_list]
+        hints = max(
+            values, key=lambda v: np.mean([_names.key(n) in middles for n in v]), default=[]
+        )
+        mine = [c for c in fields if c.has_fractions and [own.get(stems[c])] == labels]
+        columns = find_scores(mine or fields, table.classes or hints, options)
+        if len(columns) == 2 and all(c.words < own.get(stems[c], c).words for c in columns):
+            columns = [min(columns, key=lambda column: column.name)]  # One side of a match will do.
+    outcomes = [own[stems[c]] for c in columns if own.get(stems[c], c) not in columns]
+    if len(outcomes) == len(columns) and (outcomes[1:] or outcomes[0].words & _names.OUTCOME):
+        labels = labels or outcomes
+    options.scores = [column.name for column in columns]
+    if not options.correct:
+        others = [column for column in others if column not in columns]
+        _find_roles(Scores(columns, table.classes), labels, others, options)
