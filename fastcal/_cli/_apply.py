@@ -10,7 +10,7 @@ from scipy.special import expit, logit, softmax
 
 from fastcal._cli import _names
 from fastcal._cli._column import Array, Column
-from fastcal._cli._find_scores import find_scores
+from fastcal._cli._find import find_scores
 from fastcal._cli._info import facts_of, load_calibrator
 from fastcal._cli._messages import Question, counted, listing, option
 from fastcal._cli._parser import check_output

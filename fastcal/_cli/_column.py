@@ -104,6 +104,16 @@ class Column:
     def is_list(self) -> bool:
         return self.sample.ndim == 2
 
+    @property
+    def is_plain_label(self) -> bool:
+        """Whether its name says that it holds the labels, and says nothing else."""
+        return bool(self.words & _names.OUTCOME) and self.words <= _names.LABEL | _names.NEUTRAL
+
+    @property
+    def is_worded(self) -> bool:
+        """Whether it holds several names, which are neither numbers nor yes and no."""
+        return len(self.counts) > 1 and not (self.is_numeric or self.share_among("01"))
+
     @cached_property
     def has_fractions(self) -> bool:
         """Whether it holds measurements. An odd 0.5 among outcomes is only a draw."""

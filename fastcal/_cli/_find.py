@@ -40,13 +40,12 @@ def _families(columns: Columns, classes: list[str], are_logits: bool) -> list[Co
         elif is_named or (middles[1:] and Scores([*family]).are_shares):
             sure.append([*family])
         elif shared & _names.LOGIT or are_logits:  # Two may be two models', unless for no and yes.
-            possible += [[*family]] * (
-                len(family) > 2 or {*_names.indices(middles, "01")} == {0, 1}
-            )
+            if len(family) > 2 or {*_names.indices(middles, "01")} == {0, 1}:
+                possible.append([*family])
     return sure + [f for f in possible if all(set(f).isdisjoint(other) for other in sure)]
 
 
-def _is_same_model(first: Scores, second: Scores) -> bool:
+def _agree(first: Scores, second: Scores) -> bool:
     """Whether they are equally sure in every row, as logits and their probabilities are."""
     a, b = (abs(scores.probabilities[:100].max(1) - 0.5) for scores in (first, second))
     return len(a) == len(b) and np.allclose(a, b, rtol=0, atol=6e-3)
@@ -54,10 +53,12 @@ def _is_same_model(first: Scores, second: Scores) -> bool:
 
 def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Columns:
     """Find the scores among the fields, whose names may carry those of the classes."""
-    numeric = [c for c in fields if c.is_numeric and (c.has_fractions or not c.is_of_classes)]
+    of_classes = _names.PREDICTED | _names.LABEL
+    numeric = [c for c in fields if c.is_numeric and (c.has_fractions or c.words - of_classes)]
     is_lone = options.positive or options.predicted or options.correct
     flat = [column for column in numeric if not (column.is_list or is_lone)]
-    named, unnamed = _families(flat, classes, bool(options.from_logits)), _runs(flat)
+    named, runs = _families(flat, classes, bool(options.from_logits)), _runs(flat)
+    unnamed = [*runs]
     for column in numeric:
         says_so = column.words & _names.SURELY_SCORE
         is_named = column.words & _names.SCORE or _names.class_in_name(column.name, classes)
@@ -66,10 +67,8 @@ def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Colu
             named.append([column])
         elif says_so or "forecast" in column.words or (column.has_fractions and (is_named or fits)):
             unnamed.append([column])
-    for run in (
-        run for run in unnamed if run[1:]
-    ):  # A named part, or a summary, vouches for a run.
-        parts = (n for n in named if set(n) < set(run) or _is_same_model(Scores(n), Scores(run)))
+    for run in runs:  # A named part, or a summary, vouches for a run.
+        parts = (n for n in named if set(n) < set(run) or _agree(Scores(n), Scores(run)))
         named += [run] if any(parts) else []
     sets = list(map(set, named or unnamed))
     found = [Scores(in_class_order(s)) for s in named or unnamed if not any({*s} < o for o in sets)]
@@ -77,9 +76,7 @@ def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Colu
         summaries = _names.CONFIDENCE | _names.SUMMARY
         found = [s for s in found if not s.is_lone or not (classes[2:] or s.words & summaries)]
     found.sort(key=lambda scores: (scores.is_lone, not scores.words & _names.LOGIT))
-    found = [
-        s for i, s in enumerate(found) if not any(_is_same_model(s, o) for o in found[:i][:30])
-    ]
+    found = [s for i, s in enumerate(found) if not any(_agree(s, o) for o in found[:i][:30])]
     if not found:
         advice = "Pass --scores COL,COL,..., with --from-logits if they are logits"
         raise ValueError(f"no scores are among {listing([c.name for c in fields], 15)}. {advice}")
@@ -88,9 +85,8 @@ def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Colu
     if not first.words if first.columns[1:] else len(found) > 1:
         unknown = [c for c in flat if c.has_fractions and not c.words & (_names.KNOWN | {"loss"})]
         every = [c.name for c in flat if c in unknown or any(c in s.columns for s in found)]
-        choices += (
-            [every] if every[len(first.names) :] and (first.is_lone or not first.are_shares) else []
-        )
+        if len(every) > len(first.names) and (first.is_lone or not first.are_shares):
+            choices.append(every)
     if len(choices) > 1:
         flags = (option("--scores", *names) for names in choices)
         raise Question("more than one set of columns could be the scores", flags)
@@ -99,6 +95,15 @@ def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Colu
 
 def _is_same_split(first: Array, second: Array) -> bool:
     return len(set(zip(first, second, strict=False))) == len(set(first)) == len(set(second)) > 1
+
+
+def _class_above(scores: Scores, column: Column) -> str | None:
+    """Return the value that the column has exactly where a lone score is high, if any."""
+    for name in column.counts if scores.is_lone and len(column.counts) == 2 else ():
+        chosen = column.keys[column.sampled] == _names.key(name)
+        if 0 < chosen.mean() < 1 and scores.sample[chosen].min() > scores.sample[~chosen].max():
+            return name
+    return None
 
 
 def _only(columns: Columns, flag: str) -> Column:
@@ -121,21 +126,20 @@ def _could_label(column: Column, count: int) -> bool:
 
 
 def _label(scores: Scores, others: Columns, count: int) -> Column:
-    plain, argmax = [c for c in others if c.is_plain_label], scores.probabilities.argmax(1)
+    plain, top = [c for c in others if c.is_plain_label], scores.probabilities.argmax(1)
     worded = [column for column in others if column.is_worded]
     spelled = [c for c in worded if any(c.share_among(names) > 0.5 for names in scores.namings)]
     spelled += [c for c in worded if _names.class_in_name(scores.names[0], [*c.counts])]
     pool = [c for c in others if c in plain + spelled or _could_label(c, count)]
-    echoes = [c for c in pool if _is_same_split(c.keys[c.sampled], argmax) or scores.class_above(c)]
+    echoes = [c for c in pool if _is_same_split(c.keys[c.sampled], top) or _class_above(scores, c)]
     # Many tools call their own predictions "label", and LIBSVM calls them "labels".
     sure = [c for c in pool if c not in echoes or (c in plain and c.words - {"label", "labels"})]
     if not (found := [c for c in sure if c in plain + spelled] or pool):
         raise ValueError("no column of labels was found. Pass --label COL, or --labels-file FILE")
     label = _only(found := [c for c in found if c in plain and c in spelled] or found, "--label")
     label = next((column for column in found if column in spelled), label)
-    if label in echoes and (
-        label not in plain or (label.name, label.rows.name) == ("labels", "line")
-    ):
+    is_libsvm = (label.name, label.rows.name) == ("labels", "line")
+    if label in echoes and (label not in plain or is_libsvm):
         doubt = f"{label.name!r} equals the model's prediction in every row. Add the true labels"
         raise Question(f"{doubt}, unless it is never wrong", [option("--label", label.name)])
     return label
@@ -144,64 +148,38 @@ def _label(scores: Scores, others: Columns, count: int) -> Column:
 def _find_roles(scores: Scores, labels: Columns, others: Columns, options: Namespace) -> None:
     """Find the labels, and whether a lone score is the confidence of a predicted class."""
     name, is_open = scores.names[0], scores.is_lone and not options.positive
-    asked, is_high = (
-        options.confidence or options.predicted,
-        scores.probabilities[:, 1].min() >= 0.5,
-    )
+    asked = options.confidence or options.predicted
+    is_high = scores.probabilities[:, 1].min() >= 0.5
     guesses = [c for c in others if c.words & _names.OUTPUT and not c.words & _names.TRUTH]
-    if (
-        is_open
-        and not guesses
-        and any(c.words & _names.TRUTH for c in labels + others if c.is_plain_label)
-    ):
-        guesses = [c for c in others if c.words in ({"label"}, {"class"})]  # Beside true_label.
+    has_truth = any(c.is_plain_label and c.words & _names.TRUTH for c in labels + others)
+    if is_open and has_truth and not guesses:  # Beside true_label, a bare label is the model's.
+        guesses = [c for c in others if c.words in ({"label"}, {"class"})]
     others = [column for column in others if column not in guesses]
     hits = [c for c in labels or others if c.words & _names.CORRECT and c.share_among("01") > 0.5]
-    is_alone = not any(
-        len(c.counts) == 2 or (guesses and c.is_plain_label)
-        for c in labels or others
-        if c not in hits
-    )
+    rivals = [column for column in labels or others if column not in hits]
+    is_alone = not any(len(c.counts) == 2 or (guesses and c.is_plain_label) for c in rivals)
     if is_open and hits and (is_alone or ((asked or is_high) and not guesses)):
         options.correct = _only(hits, "--correct").name
         options.label = [options.correct]
         return
-    count = max(
-        [
-            scores.class_count,
-            *(len(c.counts) for c in guesses if is_open and c.words & _names.PREDICTED),
-        ]
-    )
+    counts = [len(c.counts) for c in guesses if is_open and c.words & _names.PREDICTED]
+    count = max([scores.class_count, *counts])
     options.label_is_guess = not labels and not any(column.is_plain_label for column in others)
     label = labels[0] if labels else _label(scores, others, count)
     options.label = [column.name for column in labels or [label]]
-    guesses = [c for c in guesses if is_open and c.share_among([*label.counts]) > 0.4]
-    options.likelier = next(filter(None, map(scores.class_above, guesses)), None)
-    says_so, is_fixed = (
-        scores.words & _names.CONFIDENCE,
-        _names.class_in_name(name, [*label.counts]),
-    )
-    is_top = (
-        (is_high and says_so)
-        if options.likelier
-        else is_high or says_so or len(label.counts) > 2 < count
-    )
-    if guesses and (asked or (is_top and not is_fixed)):
-        options.predicted = options.predicted or _only(guesses, "--predicted").name
-    elif (
-        is_open
-        and not (guesses or options.predicted)
-        and (asked or (is_high and len(scores.sample) >= 10 and not is_fixed))
-    ):
-        top, fixed = (
-            option("--confidence", name),
-            f"{option('--scores', name)} {option('--label', label.name)}",
-        )
-        choices = [
-            f"{top} --label COL --predicted COL",
-            f"{top} --correct COL",
-            *[fixed] * (not asked),
-        ]
+    is_fixed = not asked and _names.class_in_name(name, [*label.counts])
+    if is_fixed or options.predicted or not is_open:
+        return
+    guesses = [c for c in guesses if c.share_among([*label.counts]) > 0.4]
+    options.likelier = next(filter(None, (_class_above(scores, c) for c in guesses)), None)
+    signs = [is_high, scores.words & _names.CONFIDENCE]
+    is_top = all(signs) if options.likelier else any(signs) or min(len(label.counts), count) > 2
+    if guesses and (asked or is_top):
+        options.predicted = _only(guesses, "--predicted").name
+    elif not guesses and (asked or (is_high and len(scores.sample) >= 10)):
+        top = option("--confidence", name)
+        choices = [f"{top} --label COL --predicted COL", f"{top} --correct COL"]
+        choices += [] if asked else [f"{option('--scores', name)} {option('--label', label.name)}"]
         raise Question(f"{name!r} may be the predicted class's probability", choices)
 
 
@@ -214,12 +192,10 @@ def fill_in_columns(table: Table, options: Namespace, taken: Columns) -> None:
     stems = {c: c.words - _names.KNOWN - {"calibrated", "is"} for c in table.fields}
     own = {stems[c]: c for c in others + labels if stems[c] and c.share_among("01") > 0.75}
     if not columns:
-        middles = {_names.key(m) for c in fields for m in _names.splits(c.name).values()}
+        parts = {_names.key(m) for c in fields for m in _names.splits(c.name).values()}
         sources = labels or [c for c in others if c.is_plain_label or c.is_worded]
         values = [[*column.counts] for column in sources if column.counts and not column.is_list]
-        hints = max(
-            values, key=lambda v: np.mean([_names.key(n) in middles for n in v]), default=[]
-        )
+        hints = max(values, key=lambda v: np.mean([_names.key(n) in parts for n in v]), default=[])
         mine = [c for c in fields if c.has_fractions and [own.get(stems[c])] == labels]
         columns = find_scores(mine or fields, table.classes or hints, options)
         if len(columns) == 2 and all(c.words < own.get(stems[c], c).words for c in columns):

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcal._cli import _classes, _names
 from fastcal._cli._column import Column, objects
-from fastcal._cli._find_labels import fill_in_columns
+from fastcal._cli._find import fill_in_columns
 from fastcal._cli._messages import Question, counted, listing, option
 from fastcal._cli._read import read_tables
 from fastcal._cli._scores import Scores
