@@ -130,7 +130,7 @@ class _Plan:
         if missing < 0 or (missing and "resps" not in scores.words):
             found = f"there are {scores.sample.shape[1]:,} scores in {listing(scores.names)}"
             raise ValueError(f"the calibrator has {len(self.classes):,} classes, but {found}")
-        values, are_logits = np.asarray(scores.read(self.scale), float), self.scale == "logits"
+        values, are_logits = np.asarray(scores.rescale(scores.numbers(), self.scale), float), self.scale == "logits"
         is_largest = self.is_top_label and not scores.is_lone
         if self.scale != "as they are" and (are_logits != takes_logits or is_largest):
             if are_logits:

@@ -108,7 +108,7 @@ def match_lone(label: Column, scores: Scores, options: Namespace) -> Match:
 
 def match_predicted(label: Column, predicted: Column, options: Namespace) -> Array:
     """Return whether each prediction is the label."""
-    spellings = [name for name in predicted.texts.categories if name]
+    spellings = set(predicted.texts) - {""}
     is_letters = all(len(name) == 1 for name in spellings)  # Then a is not A.
     classes = options.classes or sorted(spellings if is_letters else predicted.counts)
     if not label.share_among(classes):
@@ -119,7 +119,7 @@ def match_predicted(label: Column, predicted: Column, options: Namespace) -> Arr
     if unseen and not label.is_numeric:
         warnings.warn(f"no row predicts {listing(unseen)}. Check the spelling", stacklevel=2)
     hits = label.indices([*classes, *unseen]) == predicted.indices(classes)
-    if options.classes or not _names.whole_numbers([*classes, *unseen]):
+    if options.classes or not _names.whole_numbers([*predicted.counts, *label.counts]):
         return hits
     # One column may count from 1, and the other from 0.
     gaps, shift = label.keys - predicted.keys, (0 in predicted.keys) - (0 in label.keys)

@@ -86,10 +86,8 @@ class Column:
     @cached_property
     def sampled(self) -> Array:
         """Rows drawn at random, since evenly spaced ones can fall in step with a file's order."""
-        count = min(len(self.rows), 1000, 1 + 2_000_000 // max(self.cells[:1].size, 1))
-        return np.random.default_rng(0).choice(len(self.rows), min(len(self.rows), 1000), False)[
-            :count
-        ]
+        rows = np.random.default_rng(0).choice(len(self.rows), min(len(self.rows), 1000), False)
+        return rows[: 1 + 2_000_000 // max(self.cells[:1].size, 1)]
 
     @cached_property
     def sample(self) -> Array:
@@ -121,15 +119,13 @@ class Column:
         return self.is_numeric and bool((fractions % 0.5).any() or (fractions > 0).mean() > 0.5)
 
     @cached_property
-    def texts(self) -> pd.Categorical:
+    def texts(self) -> Array:
         """Each row's value as text, which is "" if it is missing."""
-        codes, found = pd.factorize(objects(map(text, self.cells.tolist())))
-        spellings = objects(map(_names.spelling, found))
-        return pd.Categorical(spellings[codes], pd.Index(pd.unique(spellings), object))
+        return objects(_names.spelling(text(cell)) for cell in self.cells.tolist())
 
     @cached_property
     def keys(self) -> Array:
-        return objects(map(_names.key, self.texts.categories))[self.texts.codes]
+        return objects(map(_names.key, self.texts))
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -153,13 +149,13 @@ class Column:
 
     def indices(self, classes: Sequence[str]) -> Array:
         """Return each row's index among the classes, and refuse a value that is none of them."""
-        found = _names.indices(self.texts.categories, classes)
+        found = _names.indices(self.texts.tolist(), classes)
         if None in found:
-            name = self.texts.categories[found.index(None)]
+            name = self.texts[found.index(None)]
             draw = "a draw, " if _names.key(name) == 0.5 else ""
             advice = f"To leave such rows out, pass {option('--skip-label', name)}"
             self.refuse(self.texts == name, f"{draw}not one of {listing(classes)}. {advice}")
-        return np.array(found)[self.texts.codes]
+        return np.array(found)
 
     def first_of(self, flagged: Array) -> str:
         more = f" (the first of {flagged.sum():,} rows)" if flagged.sum() > 1 else ""

@@ -53,8 +53,9 @@ def _agree(first: Scores, second: Scores) -> bool:
 
 def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Columns:
     """Find the scores among the fields, whose names may carry those of the classes."""
-    of_classes = _names.PREDICTED | _names.LABEL
-    numeric = [c for c in fields if c.is_numeric and (c.has_fractions or c.words - of_classes)]
+    of_classes = _names.PREDICTED | _names.LABEL  # pred_label and prob1_outcome hold classes.
+    whole = {c for c in fields if c.words <= of_classes or "outcome" in c.words}
+    numeric = [c for c in fields if c.is_numeric and (c.has_fractions or c not in whole)]
     is_lone = options.positive or options.predicted or options.correct
     flat = [column for column in numeric if not (column.is_list or is_lone)]
     named, runs = _families(flat, classes, bool(options.from_logits)), _runs(flat)
@@ -77,6 +78,10 @@ def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Colu
         found = [s for s in found if not s.is_lone or not (classes[2:] or s.words & summaries)]
     found.sort(key=lambda scores: (scores.is_lone, not scores.words & _names.LOGIT))
     found = [s for i, s in enumerate(found) if not any(_agree(s, o) for o in found[:i][:30])]
+    for column in (c for c in fields if c.words & _names.SURELY_SCORE and not c.is_numeric):
+        is_sibling = found and found[0].words & column.words
+        if not found or (is_sibling and _names.class_in_name(column.name, classes)):
+            column.numbers()  # It belongs with the scores, and this says what is wrong with it.
     if not found:
         advice = "Pass --scores COL,COL,..., with --from-logits if they are logits"
         raise ValueError(f"no scores are among {listing([c.name for c in fields], 15)}. {advice}")
@@ -163,9 +168,8 @@ def _find_roles(scores: Scores, labels: Columns, others: Columns, options: Names
         options.label = [options.correct]
         return
     counts = [len(c.counts) for c in guesses if is_open and c.words & _names.PREDICTED]
-    count = max([scores.class_count, *counts])
     options.label_is_guess = not labels and not any(column.is_plain_label for column in others)
-    label = labels[0] if labels else _label(scores, others, count)
+    label = labels[0] if labels else _label(scores, others, max([scores.class_count, *counts]))
     options.label = [column.name for column in labels or [label]]
     is_fixed = not asked and _names.class_in_name(name, [*label.counts])
     if is_fixed or options.predicted or not is_open:
@@ -173,7 +177,8 @@ def _find_roles(scores: Scores, labels: Columns, others: Columns, options: Names
     guesses = [c for c in guesses if c.share_among([*label.counts]) > 0.4]
     options.likelier = next(filter(None, (_class_above(scores, c) for c in guesses)), None)
     signs = [is_high, scores.words & _names.CONFIDENCE]
-    is_top = all(signs) if options.likelier else any(signs) or min(len(label.counts), count) > 2
+    has_many = any(min(len(label.counts), len(c.counts)) > 2 for c in guesses)
+    is_top = all(signs) if options.likelier else any(signs) or has_many
     if guesses and (asked or is_top):
         options.predicted = _only(guesses, "--predicted").name
     elif not guesses and (asked or (is_high and len(scores.sample) >= 10)):

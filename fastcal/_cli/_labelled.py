@@ -90,9 +90,9 @@ class Labelled:
             Scores([c.take(taken) for c in columns], classes),
         )
         self.predicted = options.predicted and table.select([options.predicted])[0].take(taken)
-        self.scale = self.scores.scale(options)
+        numbers, self.scale = self.scores.numbers(), self.scores.scale(options)
         self.indices, classes, how = self._match(options)
-        self.values, self.classes = self.scores.read(self.scale), _typed(classes)
+        self.values, self.classes = self.scores.rescale(numbers, self.scale), _typed(classes)
         self.labels = objects(self.classes)[self.indices]
         self.groups = {group.name: group.take(taken).tidy() for group in groups} or None
         self.settings = {"classes": self.classes, "from_logits": self.scale == "logits"}

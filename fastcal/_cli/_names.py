@@ -34,6 +34,7 @@ _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+|.", re.DOTALL)
 _LOG = re.compile(r"log[\W_]*(odds|p)(?:r|robs?|roba\w*)?(?![a-z])", re.IGNORECASE)
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def spelling(value: str) -> str:
     """Drop outer spaces, and the apostrophe that keeps a spreadsheet from seeing a formula."""
     return re.sub("^'(?=[-+=@])", "", unicodedata.normalize("NFC", value).strip().strip("\0\ufeff"))
@@ -66,7 +67,7 @@ def indices(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
     exact = {spelling(name): index for index, name in enumerate(classes)}
     counts, sides = Counter(map(key, classes)), [SIDES.get(key(name)) for name in classes]
     loose = {key(name): index for index, name in enumerate(classes) if counts[key(name)] == 1}
-    for name in names if sides in ([0, 1], [1, 0]) else ():
+    for name in set(names) if sides in ([0, 1], [1, 0]) else ():
         if key(name) in SIDES and not whole_numbers([name, *classes]):  # Yes is 1, but -1 is not 0.
             loose.setdefault(key(name), sides.index(SIDES[key(name)]))
     return [exact.get(spelling(name), loose.get(key(name))) for name in names]
@@ -89,7 +90,8 @@ def splits(name: str) -> dict[tuple[str, str], str]:
 
 def namings(columns: Sequence[str]) -> list[list[str]]:
     """Return the lists of classes that these columns could be named after, the shortest first."""
-    shared = [a for a in splits(columns[0]) if columns[1:] and all(a in splits(c) for c in columns)]
+    possible = splits(columns[0]) if len(columns) > 1 else {}
+    shared = [affixes for affixes in possible if all(affixes in splits(c) for c in columns)]
     found = [[splits(name)[affixes] for name in columns] for affixes in shared]
     return sorted((n for n in found if len(set(n)) == len(n)), key=lambda names: len(names[0]))
 

@@ -42,9 +42,15 @@ def _is_class_order(column: Column, width: int) -> bool:
     return (is_text and is_shared) or (is_named and "choices" not in column.words and width > 2)
 
 
+def _paired(names: Any, scores: Any) -> dict[str, float]:
+    names, scores = _unpacked(names), number_list(scores)
+    fits = isinstance(names, list) and len(names) == len(scores)
+    return dict(zip(map(text, names), scores, strict=True)) if fits else {}
+
+
 def opened(columns: list[Column], classes: list[str]) -> list[Column]:
     """Return the columns with objects opened up as "column.key", in the classes' order if given."""
-    fields = []
+    fields, orders = [], []
     for column in columns:
         kinds = {type(_unpacked(c)) for c in column.cells[:50] if column.cells.dtype == object}
         records: list[Any] = []
@@ -57,12 +63,11 @@ def opened(columns: list[Column], classes: list[str]) -> list[Column]:
             records = [c if type(c) is dict else {} for c in map(_unpacked, column.cells)]
         elif kinds and column.words & _names.SCORE and column.is_list:
             width = column.sample.shape[1]
-            orders = (c.cells for c in columns if c is not column and _is_class_order(c, width))
-            for names, scores in zip(map(_unpacked, next(orders, ())), column.cells, strict=False):
-                fits = isinstance(names, list) and len(names) == len(scores := number_list(scores))
-                records.append(dict(zip(map(text, names), scores, strict=True)) if fits else {})
+            order = [c for c in columns if c is not column and _is_class_order(c, width)][:1]
+            orders += order
+            records = [*map(_paired, order[0].cells, column.cells)] if order else []
         parts = by_key(records)
         keys = classes if set(classes) == set(parts) else parts
         inner = [Column(f"{column.name}.{key}", parts[key], column.rows) for key in keys]
         fields += opened(inner, classes) if inner else [column]
-    return fields
+    return [field for field in fields if field not in orders]

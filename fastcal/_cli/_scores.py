@@ -70,12 +70,14 @@ class Scores:
             raise Question(doubt, [f"--no-{flag}", f"--{flag}"])
         return scale
 
-    def read(self, scale: str) -> Array:
-        """Return every row as checked probabilities or logits. No row depends on another."""
+    def numbers(self) -> Array:
+        parts = [column.numbers() for column in self.columns]
+        return parts[0] if len(parts) == 1 else np.column_stack(parts)
+
+    def rescale(self, values: Array, scale: str) -> Array:
+        """Return the numbers as checked probabilities or logits. No row depends on another."""
         from fastcal.metrics import bad_rows
 
-        parts = [column.numbers() for column in self.columns]
-        values = parts[0] if len(parts) == 1 else np.column_stack(parts)
         if scale == "percentages" and self.is_lone:
             values = values / [1 if "%" in text(cell) else 100 for cell in self.columns[0].cells]
         elif scale in ("percentages", "probabilities") and values.ndim > 1:
