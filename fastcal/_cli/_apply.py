@@ -1,51 +1,94 @@
-"""fastcal apply. The first rows settle which columns are read, and then each row stands alone."""
+"""fastcal apply and fastcal info, which start from a saved calibrator."""
 
 import functools
 import itertools
+import json
+import platform
 import warnings
 from argparse import Namespace
+from importlib import metadata
+from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import expit, logit, softmax
 
+import fastcal
 from fastcal._cli import _names
-from fastcal._cli._column import Array, Column
 from fastcal._cli._find import find_scores
-from fastcal._cli._info import facts_of, load_calibrator
-from fastcal._cli._messages import Question, counted, listing, option
+from fastcal._cli._names import Question, counted, listing, option
 from fastcal._cli._parser import check_output
 from fastcal._cli._read import read_tables
 from fastcal._cli._scores import Scores
 from fastcal._cli._source import open_source
-from fastcal._cli._table import Table, in_class_order
-from fastcal._cli._write import Blocks, Writer
-from fastcal._core import progress_bar, replace_file
-from fastcal.calibrators import Calibrator
+from fastcal._cli._table import Array, Column, Table, in_class_order
+from fastcal._cli._write import Writer
+from fastcal._core import __version__, progress_bar, replace_file
+from fastcal.calibrators import Auto, Calibrator
+from fastcal.ops import build_info
+
+
+def load_calibrator(path: str) -> Calibrator:
+    if not isinstance(calibrator := fastcal.load(path), Calibrator):
+        raise ValueError(f"{path} holds a {type(calibrator).__name__}, not a calibrator")
+    return calibrator
+
+
+def facts_of(calibrator: Calibrator) -> dict[str, Any]:
+    takes = "logits" if calibrator._from_logits_ else "probabilities"
+    source = getattr(calibrator, "_source_", {})
+    facts = {
+        "method": calibrator._name,
+        "takes": takes if calibrator._takes_scores else "a network's features",
+        "classes": calibrator.classes_.tolist(),
+        "columns": list(source.get("columns") or getattr(calibrator, "feature_names_in_", ())),
+        "scale": source.get("scale"),
+    }
+    if isinstance(temperature := getattr(calibrator, "temperature_", None), float):
+        facts["temperature"] = temperature
+    return facts | ({"weights": calibrator.weights_} if isinstance(calibrator, Auto) else {})
+
+
+def info(options: Namespace) -> str:
+    calibrator = None if options.calibrator is None else load_calibrator(options.calibrator)
+    if calibrator is None:
+        facts = {"fastcal": __version__, **build_info(), "threads": torch.get_num_threads()}
+        facts |= {"gpus": torch.cuda.device_count(), "python": platform.python_version()}
+        for name in ("torch", "numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "matplotlib"):
+            facts[name] = next((d.version for d in metadata.distributions(name=name)), None)
+        facts["methods"] = fastcal.calibrators.names()
+    else:
+        facts = facts_of(calibrator)
+    if options.json:
+        return json.dumps(facts, indent=2, default=str)
+    shown = {k: v for k, v in facts.items() if v not in (None, []) and k != "weights"}
+    shown |= {name: listing(value, 30) for name, value in shown.items() if type(value) is list}
+    lines = [f"{name + ':':14}{value}" for name, value in shown.items()]
+    return "\n".join([*lines, "", calibrator.summary()] if isinstance(calibrator, Auto) else lines)
 
 
 class _Plan:
-    """Which of a file's columns go into a calibrator, on what scale, and for which classes."""
+    """Which of a file's columns go into a calibrator, on what scale, and for which classes.
 
-    def __init__(self, table: Table, calibrator: Calibrator, options: Namespace) -> None:
-        self.calibrator, self.options, self.rows = calibrator, options, 0
+    The first block settles these, and then each row stands alone.
+    """
+
+    def __init__(self, table: Table, calibrator: Calibrator, options: Namespace, bar: Any) -> None:
+        self.calibrator, self.options, self.bar, self.rows = calibrator, options, bar, 0
         facts = facts_of(calibrator)
         self.columns, self.classes = facts["columns"], list(map(str, facts["classes"]))
         # The columns' names come first, since in Python classes are often left as 0, 1, 2.
         self.namings = [*_names.namings(self.columns)[::-1], self.classes]
         self.is_top_label = self.classes == ["incorrect", "correct"] and len(self.columns) < 2
-        self.scores = scores = Scores(
-            table.select(options.scores) or self._find(table), table.classes
-        )
+        columns = table.select(options.scores) or self._find(table)
+        self.scores = scores = Scores(columns, table.classes)
         self.is_as_fitted = {*map(_names.key, scores.names)} == {*map(_names.key, self.columns)}
         if options.add_prediction and (self.is_top_label or options.confidence):
             raise ValueError("--add-prediction: calibrating confidence changes no prediction")
         self.scale, self.order, self.names = self._scale(facts["scale"]), [1], ["confidence"]
         if scores.is_lone:
-            is_named = scores.names[0] != "column1" and not scores.words & _names.LOGIT
-            self.order, self.names = (
-                [self._lone_class(table)],
-                scores.names if is_named else ["prob"],
-            )
+            self.order = [self._lone_class(table)]
+            self.names = ["prob"] if scores.is_unnamed or self.scale == "logits" else scores.names
         elif not self.is_top_label:
             self.order, self.names = self._class_order()
 
@@ -56,15 +99,10 @@ class _Plan:
         own = table.select(self.columns)
         shared = Scores(own).words
         # Logits do not add up to 1, so only the names can show a class that the fit lacked.
-        if shared and own[1:] and not getattr(self.calibrator, "_source_", {}).get("named"):
+        was_named = getattr(self.calibrator, "_source_", {}).get("named")
+        if shared and own[1:] and self.calibrator._from_logits_ and not was_named:
             known = _names.SUMMARY | _names.KNOWN | {"calibrated"}
-            own += [
-                c
-                for c in table.fields
-                if shared < c.words
-                and not c.words - shared & known
-                and self.calibrator._from_logits_
-            ]
+            own += [c for c in table.fields if shared < c.words and not c.words - shared & known]
         return in_class_order([field for field in table.fields if field in own])
 
     def _scale(self, saved: str | None) -> str:
@@ -106,9 +144,8 @@ class _Plan:
             return 1
         is_top = bool(self.scores.words & _names.CONFIDENCE)
         guesses = [len(c.counts) for c in table.fields if is_top and c.words & _names.PREDICTED]
-        if not clue and (
-            not is_top if self.is_top_label else guesses == [2] and not options.scores
-        ):
+        is_open = not is_top if self.is_top_label else guesses == [2] and not options.scores
+        if is_open and not clue:
             doubt = f"say whether {name!r} is the predicted class's confidence"
             raise Question(doubt, [option("--confidence", name), *choices])
         clues = [(_names.class_in_name(name, names), names) for names in self.namings]
@@ -121,16 +158,14 @@ class _Plan:
 
     def calibrate(self, table: Table, keeps_lists: bool) -> dict[str, Array]:
         """Return the new columns of a block."""
-        scores, takes_logits = (
-            Scores(table.select(self.scores.names)),
-            self.calibrator._from_logits_,
-        )
+        scores = Scores(table.select(self.scores.names))
+        takes_logits, are_logits = self.calibrator._from_logits_, self.scale == "logits"
         # lm-evaluation-harness's questions may have fewer choices than the fit had.
         missing = 0 if self.is_top_label else len(self.classes) - scores.class_count
         if missing < 0 or (missing and "resps" not in scores.words):
             found = f"there are {scores.sample.shape[1]:,} scores in {listing(scores.names)}"
             raise ValueError(f"the calibrator has {len(self.classes):,} classes, but {found}")
-        values, are_logits = np.asarray(scores.rescale(scores.numbers(), self.scale), float), self.scale == "logits"
+        values = np.asarray(scores.rescale(scores.numbers(), self.scale), float)
         is_largest = self.is_top_label and not scores.is_lone
         if self.scale != "as they are" and (are_logits != takes_logits or is_largest):
             if are_logits:
@@ -154,35 +189,27 @@ class _Plan:
         if len(named) < len(added) or not taken.isdisjoint(map(_names.key, named)):
             raise ValueError(f"a name among {listing([*named])} is taken. Pass another --prefix")
         self.rows, self.added = self.rows + len(probs), list(named)
+        self.bar.update(len(probs))
         return named
 
 
-def run(options: Namespace) -> str:
+def apply(options: Namespace) -> str:
     if options.output != "-":
         check_output(options, options.output, ".csv, .tsv, .jsonl, .json, .parquet, .npz or .npy")
     if not (calibrator := load_calibrator(options.calibrator))._takes_scores:
         raise ValueError(f"{options.calibrator} takes a network's features. Use it from Python")
-    with (
-        open_source(options.file, options) as source,
-        progress_bar(0, "Calibrating", " rows", delay=1) as bar,
-    ):
+    bar = progress_bar(0, "Calibrating", " rows", delay=1)
+    with open_source(options.file, options) as source, bar:
         writer = Writer(source, options.output)
         first = next(tables := read_tables(source, writer.streams))
-        plan, keeps_lists = _Plan(first, calibrator, options), writer.format != "csv"
+        plan, keeps_lists = _Plan(first, calibrator, options, bar), writer.format != "csv"
         if first.other_arrays and not writer.is_copy:
             warnings.warn(f"the output lacks {listing(first.other_arrays)}", stacklevel=2)
-
-        def blocks() -> Blocks:
-            for table in itertools.chain([first], tables):
-                yield table, plan.calibrate(table, keeps_lists)
-                bar.update(len(table.rows))
-
-        write = functools.partial(writer.write, blocks(), plan.scores.names)
+        blocks = ((t, plan.calibrate(t, keeps_lists)) for t in itertools.chain([first], tables))
+        write = functools.partial(writer.write, blocks, plan.scores.names)
         write() if options.output == "-" else replace_file(options.output, write)
     classes = listing([plan.classes[index] for index in plan.order])
     options.notes.append(f"Scores: {listing(plan.scores.names)} ({plan.scale}), for {classes}")
-    if writer.escaped:
-        options.notes.append(
-            f"Escaped {counted(writer.escaped, 'cell')} that a spreadsheet could run"
-        )
+    if count := writer.escaped:
+        options.notes.append(f"Escaped {counted(count, 'cell')} that a spreadsheet could run")
     return f"Wrote {counted(plan.rows, 'row')} to {options.output}, adding {listing(plan.added)}"

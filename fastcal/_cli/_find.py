@@ -6,10 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from fastcal._cli import _names
-from fastcal._cli._column import Array, Column
-from fastcal._cli._messages import Question, listing, option
+from fastcal._cli._names import Question, listing, option
 from fastcal._cli._scores import Scores
-from fastcal._cli._table import Table, in_class_order
+from fastcal._cli._table import Array, Column, Table, in_class_order
 
 Columns = list[Column]
 
@@ -39,16 +38,18 @@ def _families(columns: Columns, classes: list[str], are_logits: bool) -> list[Co
             sure += [[*family]] if is_named and any(c.has_fractions for c in family) else []
         elif is_named or (middles[1:] and Scores([*family]).are_shares):
             sure.append([*family])
-        elif shared & _names.LOGIT or are_logits:  # Two may be two models', unless for no and yes.
-            if len(family) > 2 or {*_names.indices(middles, "01")} == {0, 1}:
-                possible.append([*family])
+        # Two columns of logits may be two models', unless they are for no and yes.
+        elif len(family) > 2 or {*_names.indices(middles, "01")} == {0, 1}:
+            possible += [[*family]] if shared & _names.LOGIT or are_logits else []
     return sure + [f for f in possible if all(set(f).isdisjoint(other) for other in sure)]
 
 
 def _agree(first: Scores, second: Scores) -> bool:
-    """Whether they are equally sure in every row, as logits and their probabilities are."""
-    a, b = (abs(scores.probabilities[:100].max(1) - 0.5) for scores in (first, second))
-    return len(a) == len(b) and np.allclose(a, b, rtol=0, atol=6e-3)
+    """Whether they say the same, as logits, their probabilities and the largest of those do."""
+    a, b = first.probabilities[:100], second.probabilities[:100]
+    if first.is_lone or second.is_lone:
+        a, b = abs(a.max(1) - 0.5), abs(b.max(1) - 0.5)
+    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=6e-3)
 
 
 def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Columns:

@@ -1,19 +1,25 @@
-"""A file's scores and labels, read and matched for a report or a fit."""
+"""fastcal report and fastcal fit, which read a file's scores and labels alike."""
 
+import itertools
+import json
 import re
+import shlex
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from fastcal._cli import _classes, _names
-from fastcal._cli._column import Column, objects
+import fastcal
+from fastcal._cli import _names, _scores
 from fastcal._cli._find import fill_in_columns
-from fastcal._cli._messages import Question, counted, listing, option
+from fastcal._cli._names import Question, counted, listing, option
+from fastcal._cli._parser import check_output
 from fastcal._cli._read import read_tables
 from fastcal._cli._scores import Scores
 from fastcal._cli._source import open_source
-from fastcal._cli._table import Table
+from fastcal._cli._table import Column, Table, objects
 
 
 def _typed(names: list[str]) -> list[Any]:
@@ -32,17 +38,14 @@ def _add_labels(table: Table, options: Namespace) -> None:
         if len(other.rows) != len(table.rows):
             raise ValueError(f"it has {len(other.rows):,} labels for {len(table.rows):,} rows")
         ids = [c for c in other.fields if c.words and c.words <= _names.IDENTIFIER]
-        if any(
-            (twin.keys != c.keys).any() for c in ids for twin in table.fields if twin.name == c.name
-        ):
+        if any((twin.keys != c.keys).any() for c in ids for twin in table.named(c.name)):
             raise ValueError(f"its rows are not in the order of the scores' {ids[0].name!r}")
-    added = {column.name: column for column in other.fields if column not in ids}
-    if not options.label and len(added) != 1:
-        raise Question("one column must be the labels", (option("--label", n) for n in added))
+    added = [column for column in other.fields if column not in ids]
     if not options.label:
-        options.label = ["true label"]
-        added = {"true label": Column("true label", added.popitem()[1].cells, table.rows)}
-    table.fields = [*(c for c in table.fields if c.name not in added), *added.values()]
+        if len(added) != 1:
+            raise Question("one column is the labels", (option("--label", c.name) for c in added))
+        options.label, added = ["true label"], [Column("true label", added[0].cells, table.rows)]
+    table.fields = [c for c in table.fields if all(c.name != a.name for a in added)] + added
 
 
 class Labelled:
@@ -56,39 +59,31 @@ class Labelled:
             self._read(table, options)
 
     def _read(self, table: Table, options: Namespace) -> None:
-        weights, groups = (
-            table.select(options.weight and [options.weight]),
-            table.select(options.group),
-        )
+        weights = table.select(options.weight and [options.weight])
+        groups = table.select(options.group)
         self.was_named, notes = bool(options.scores), options.notes
         is_open = options.confidence and not (options.predicted or options.correct)
         if is_open or not (options.scores and options.label):
             fill_in_columns(table, options, weights + groups)
-        columns, truth, classes = (
-            table.select(options.scores),
-            table.select(options.label),
-            table.classes,
-        )
+        columns, truth = table.select(options.scores), table.select(options.label)
+        label, classes = truth[0], table.classes
         if len({*truth, *columns}) < len(truth + columns):
             raise ValueError("a column is named twice among the labels and the scores")
-        label, self.is_top_label = truth[0], bool(options.correct or options.predicted)
+        self.is_top_label = bool(options.correct or options.predicted)
         if len(truth) > 1 or label.is_list:
-            label, classes = _classes.from_one_hot(truth, Scores(columns, classes))
+            label, classes = _scores.from_one_hot(truth, Scores(columns, classes))
         kept = np.ones(len(table.rows), bool)
         for value in dict.fromkeys([*(options.skip_label or ()), "-100"]):
             is_letter = value.isalpha() and len(value) == 1 and value in label.texts  # a is not A.
-            if (
-                rows := label.texts == value if is_letter else label.keys == _names.key(value)
-            ).any():
+            rows = label.texts == value if is_letter else label.keys == _names.key(value)
+            if rows.any():
                 notes.append(f"Left out {counted(rows.sum(), 'row')} labelled {value!r}")
                 kept &= ~rows
         if not kept.any():
             raise ValueError("every row was left out")
         self.left_out, taken = int((~kept).sum()), slice(None) if kept.all() else kept
-        self.label, self.scores = (
-            label.take(taken),
-            Scores([c.take(taken) for c in columns], classes),
-        )
+        self.label = label.take(taken)
+        self.scores = Scores([column.take(taken) for column in columns], classes)
         self.predicted = options.predicted and table.select([options.predicted])[0].take(taken)
         numbers, self.scale = self.scores.numbers(), self.scores.scale(options)
         self.indices, classes, how = self._match(options)
@@ -105,13 +100,74 @@ class Labelled:
         if not weights and (unused := table.named("sample_weight") or table.named("weight")):
             notes.append(f"Rows count equally. To weigh them, pass --weight {unused[0].name}")
 
-    def _match(self, options: Namespace) -> _classes.Match:
+    def _match(self, options: Namespace) -> _scores.Match:
         if not self.is_top_label:
-            match = _classes.match_lone if self.scores.is_lone else _classes.match_columns
+            match = _scores.match_lone if self.scores.is_lone else _scores.match_columns
             return match(self.label, self.scores, options)
         if self.scale == "logits":
             raise ValueError("a confidence must be a probability, which one logit does not give")
         if options.correct:
             return self.label.indices("01"), ["incorrect", "correct"], "whether it was right"
-        hits = _classes.match_predicted(self.label, self.predicted, options)
+        hits = _scores.match_predicted(self.label, self.predicted, options)
         return hits.astype(int), ["incorrect", "correct"], f"against {self.predicted.name!r}"
+
+
+def _next_command(options: Namespace, repair: dict[str, Any] | None) -> str:
+    """Return what to run next, with the flags that were needed to read the file."""
+    dropped = {"--html", "--group", "--title", "--bins", *([] if repair else ["--method"])}
+    pairs = itertools.pairwise(options.arguments)
+    flags = shlex.join(word for last, word in pairs if not {last, word.split("=")[0]} & dropped)
+    if repair is None:
+        return f"To see whether calibrating would help: fastcal report {flags}"
+    opening = "Next" if repair["helps"] else "No repair is called for. To fit one all the same"
+    return f"{opening}: fastcal fit {flags} -o model.fastcal"
+
+
+def report(options: Namespace) -> str:
+    if options.html is not None:
+        check_output(options, options.html, "a page")
+    data = Labelled(options)
+    title = (options.title or Path(options.file).name).encode(errors="replace").decode()
+    settings = {"title": None if title == "-" else title, "random_state": options.seed}
+    method = None if options.method == "none" else options.method
+    settings |= {"method": method, "bins": options.bins, "groups": data.groups}
+    if not data.is_top_label:
+        report = fastcal.report(data.values, data.labels, **data.settings, **settings)
+        taken = {"scores": data.scores.names, "from_logits": data.scale == "logits"}
+    elif options.weight:
+        raise ValueError("--weight needs a score for each class: a report on confidence takes none")
+    else:
+        settings["predicted"] = data.predicted and data.predicted.tidy()
+        report = fastcal.Report.from_confidence(data.values, data.indices, **settings)
+        taken = {"confidence": data.scores.names[0], "predicted": options.predicted}
+    found = report.to_dict()
+    following = _next_command(options, found["repair"])
+    if options.html is not None:
+        from fastcal._core import write_bytes
+
+        verdict = found["verdict"] | {"details": f"{found['verdict']['details']}\n{following}"}
+        write_bytes(options.html, fastcal.Report(found | {"verdict": verdict}).to_html().encode())
+        options.notes.append(f"Wrote {options.html}")
+    if not options.json:
+        return f"{report}\n\n{following}"
+    taken["correct" if options.correct else "label"] = data.label.name
+    taken["rows_left_out"] = data.left_out
+    return json.dumps(found | {"input": taken}, indent=2, allow_nan=False)
+
+
+def fit(options: Namespace) -> str:
+    check_output(options, path := options.output, "a calibrator")
+    data = Labelled(options)
+    from fastcal._cli._apply import info  # This imports torch.
+
+    scores, names = data.values, data.scores.names
+    "".join(names).encode()  # This refuses bytes that were not decoded.
+    if not (data.scores.columns[0].is_list or data.scores.is_unnamed):
+        scores = pd.DataFrame(scores, columns=names, copy=False)  # Python then matches by name too.
+    settings = data.settings | {"random_state": options.seed}
+    calibrator = fastcal.calibrate(scores, data.labels, options.method, **settings)
+    calibrator._source_ = {"columns": names, "scale": data.scale, "named": data.was_named}
+    calibrator.save(path)
+    options.calibrator = path
+    options.notes += ["", info(options), f"\nFitted on {len(scores):,} rows. Wrote {path}"]
+    return f"Next: fastcal apply {shlex.quote(path)} NEW_FILE -o calibrated.csv"

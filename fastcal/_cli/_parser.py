@@ -2,33 +2,20 @@
 
 import argparse
 import csv
+import itertools
 import re
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-_EXCLUSIVE = {
-    "scores": ["confidence", "predicted", "correct"],
-    "positive": ["confidence", "predicted", "correct"],
-    "label": ["correct"],
-    "percent": ["from_logits"],
-}
-_COMMANDS = {
-    "report": "Say whether predictions are calibrated, and where they are not.",
-    "fit": "Fit a calibrator on held-out predictions.",
-    "apply": "Copy a file, adding calibrated probabilities.",
-    "info": "Describe this installation, or a saved calibrator.",
-}
-
-
-class UsageError(ValueError):
-    """The arguments are wrong, whatever the files hold."""
+_EXCLUSIVE = [*itertools.product(["scores", "positive"], ["confidence", "predicted", "correct"])]
+_EXCLUSIVE += [("label", "correct"), ("percent", "from_logits")]
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See {self.prog} --help")
+        raise argparse.ArgumentTypeError(f"{message}. See {self.prog} --help")
 
 
 def _names(text: str) -> list[str]:
@@ -83,10 +70,14 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     version = import_module("fastcal._core").__version__ if "--version" in arguments else ""
     parser.add_argument("--version", action="version", version=f"fastcal {version}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    report, fit, apply, info = (
-        commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        for name, purpose in _COMMANDS.items()
-    )
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+
+    report = command("report", "Say whether predictions are calibrated, and where they are not.")
+    fit = command("fit", "Fit a calibrator on held-out predictions.")
+    apply = command("apply", "Copy a file, adding calibrated probabilities.")
+    info = command("info", "Describe this installation, or a saved calibrator.")
     _add_input(report, is_labelled=True)
     add = report.add_argument
     add("--json", action="store_true", help="print one JSON object instead")
@@ -94,7 +85,6 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--group", action="append", metavar="COL", help="compare this column's groups; repeats")
     add("--title", metavar="TEXT", help="the heading (default: the file's name)")
     add("--bins", type=int, default=15, metavar="N", help="of the binned errors (default 15)")
-    report.epilog = "--method none tries no repair, and is the quickest."
     _add_input(fit, is_labelled=True)
     fit.add_argument("-o", "--output", required=True, metavar="CALIBRATOR", help="file to write")
     add = apply.add_argument
@@ -112,7 +102,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     given, fail = vars(options), commands.choices[options.command].error
     if unknown:  # argparse would point to the help that lists no options.
         fail(f"unrecognized arguments: {' '.join(unknown)}")
-    for name, other in ((a, b) for a in _EXCLUSIVE for b in _EXCLUSIVE[a]):
+    for name, other in _EXCLUSIVE:
         if given.get(name) and given.get(other):
             fail(f"--{name} cannot go with --{other.replace('_', '-')}")
     for name, least in {"bins": 1, "seed": 0, "max_size": 0}.items():

@@ -1,16 +1,20 @@
-"""The columns that hold a model's scores, and the scale that those are on."""
+"""A model's scores: the scale that they are on, and which class each label means."""
 
 import re
+import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
 
 from fastcal._cli import _names
-from fastcal._cli._column import Array, Column, text
-from fastcal._cli._messages import Question, listing
+from fastcal._cli._names import Question, listing, option
+from fastcal._cli._table import Array, Column, objects, text
+
+Match = tuple[Array, list[str], str]  # Each row's class, the classes, and how they were matched.
 
 
 class Scores:
@@ -20,6 +24,7 @@ class Scores:
         self.columns, self.classes, self.names = columns, classes, [c.name for c in columns]
         self.words = frozenset.intersection(*(column.words for column in columns))
         self.is_lone = len(columns) == 1 and not columns[0].is_list
+        self.is_unnamed = bool(re.fullmatch(r"column\d+", self.names[0]))
         if len(columns) > 1 and any(column.is_list for column in columns):
             raise ValueError("a column of lists holds every class: give --scores no other column")
         self.sample = np.column_stack([column.sample for column in columns]).clip(-1e30, 1e30)
@@ -32,8 +37,8 @@ class Scores:
         """The lists of names that the classes may have."""
         if self.classes and not len(self.classes) == len({*self.classes}) == self.class_count:
             raise ValueError(f"--classes must give {self.class_count} different names")
-        is_unnamed = re.fullmatch(r"column\d+", self.names[0])
-        return [self.classes] if self.classes else [] if is_unnamed else _names.namings(self.names)
+        own = [] if self.is_unnamed else _names.namings(self.names)
+        return [self.classes] if self.classes else own
 
     def share_within(self, total: float) -> float:
         """Return the share of the sampled rows that are probabilities, out of that total."""
@@ -59,9 +64,8 @@ class Scores:
             return "percentages" if options.percent else logs
         is_percent = saved == "percentages" or (not saved and self.words & _names.PERCENT)
         scale = "percentages" if is_percent else saved or (self.words & _names.LOGIT and logs)
-        flag, given = (
-            ("percent", options.percent) if is_percent else ("from-logits", options.from_logits)
-        )
+        flag = "percent" if is_percent else "from-logits"
+        given = options.percent if is_percent else options.from_logits
         if not scale or scale == "probabilities" or given is False:
             return "probabilities"
         is_open = not saved and len(self.sample) >= 10 and "%" not in text(self.columns[0].cells[0])
@@ -93,8 +97,134 @@ class Scores:
             problem = f"must be numbers with a finite largest one, got {row.max()}"
         elif self.is_lone or row.min() < 0:
             problem = f"include {row.min():.6g}. {advice}; if percentages, --percent"
-        elif np.allclose(self.sample, self.sample.round(1)) and abs(row.sum() - 1) < 0.051 * len(
-            row
-        ):
+        elif np.allclose(row, row.round(1)) and abs(row.sum() - 1) < 0.051 * len(row):
             problem = "are rounded to one decimal, and do not add up to 1. Save more digits"
         raise ValueError(f"{self.columns[0].first_of(bad)}: {listing(self.names)} {problem}")
+
+
+def _is_clear(gains: Array, standard_errors: float) -> bool:
+    return bool(gains.mean() > standard_errors * gains.std() / len(gains) ** 0.5)
+
+
+def _check_fit(scores: Scores, label: Column, indices: Array, options: Namespace) -> bool:
+    """Return whether an order of the classes, found on half of the rows, fits the rest better."""
+    lifts, half = scores.probabilities - scores.probabilities.mean(0), len(scores.sample) // 2
+    if half < 10 or scores.class_count > 2000:
+        return False
+    indices, rows = indices[scores.columns[0].sampled], np.arange(len(lifts))
+    affinity = 1e-9 * np.eye(scores.class_count)
+    np.add.at(affinity, indices[:half], lifts[:half])
+    best = linear_sum_assignment(affinity, maximize=True)[1][indices]
+    is_misordered = _is_clear((lifts[rows, best] - lifts[rows, indices])[half:], 4)
+    if options.label_is_guess and half >= 15 and not _is_clear(lifts[rows, indices], 2):
+        doubt = f"no column is named as labels, and the scores do not predict {label.name!r}"
+        raise Question(doubt, [option("--label", label.name)])
+    return is_misordered
+
+
+def _first_number(label: Column, scores: Scores, names: list[str]) -> int:
+    """Return whether labels count the classes from 0 or from 1."""
+    zero, last = (label.share_among([str(end)]) for end in (0, scores.class_count))
+    if zero or last:  # If both ends occur, the rarer is about to be refused.
+        return int(last > zero)
+    keys, argmax = label.keys[scores.columns[0].sampled], scores.probabilities.argmax(1)
+    hits = [keys == argmax + first for first in (0, 1)]
+    # With one label, the scores would only say which reading flatters them.
+    shown = {n for n in (0, 1) if len(label.counts) > 1 and _is_clear(hits[n] - 2 * hits[1 - n], 1)}
+    if len(readings := shown | {*_names.whole_numbers(names)[: _names.are_positions(names)]}) == 1:
+        return readings.pop()
+    doubt = f"{label.name!r} never holds 0, and may count the classes from 0 or from 1"
+    raise Question(doubt, ["--first-label 0", "--first-label 1"])
+
+
+def match_columns(label: Column, scores: Scores, options: Namespace) -> Match:
+    names, first = max(scores.namings, key=label.share_among, default=[]), options.first_label
+    values, count = [*label.counts], scores.class_count
+    is_counted = not scores.classes and _names.are_positions(names)
+    by_number = label.is_numeric and (is_counted or first is not None)
+    if label.share_among(names) > 0.5 * label.is_numeric and not by_number:
+        labels = names
+    elif count == 2 and {_names.SIDES.get(_names.key(name)) for name in values[:2]} == {0, 1}:
+        labels = sorted(values[:2], key=lambda name: _names.SIDES[_names.key(name)])
+    elif label.is_numeric:
+        start = _first_number(label, scores, names) if first is None else first
+        labels = [str(number) for number in range(start, start + count)]
+    elif len(values) == count and _names.are_positions([v.split(":")[0] for v in sorted(values)]):
+        labels = sorted(values)  # Weka writes 1:no and 2:yes.
+    else:
+        advice = "Give the class of each score, in the scores' order, with --classes NAME,NAME,..."
+        raise ValueError(f"{label.name!r} holds {listing(sorted(values))}. {advice}")
+    if _check_fit(scores, label, indices := label.indices(labels), options):
+        doubt = f"the scores fit {label.name!r} better with the classes in another order"
+        if names not in ([], labels) and not scores.classes and first is None:
+            raise ValueError(f"{doubt}. Give --scores in the labels' order, or give --classes")
+        warnings.warn(f"{doubt}. Check --classes and --first-label", stacklevel=2)
+    how = "matched to the scores by name" if labels is names else f"{listing(labels)} by position"
+    return indices, labels if is_counted or not names else names, how
+
+
+def match_lone(label: Column, scores: Scores, options: Namespace) -> Match:
+    """Match labels to a lone score, whose class comes second."""
+    name, positive = scores.names[0], options.positive or (scores.classes or [""])[-1]
+    values = [value for value in label.counts if _names.key(value) != 0.5] or ["1"]
+    sided = {_names.SIDES[k]: v for v in values[::-1] if (k := _names.key(v)) in _names.SIDES}
+    classes = scores.classes or ([*sided.values()] if len(sided) == 2 else values[:2])
+    if len(classes) == 1:
+        other = str(int(0 in sided)) if sided else f"not {classes[0]}"
+        classes = [*classes, positive if positive and not label.share_among([positive]) else other]
+    share = 1 if scores.namings else label.share_among([*classes, "0.5"])
+    if share < 1 and len(values) > 2 and positive and label.share_among([positive]):
+        rest = [v for v in values if _names.key(v) != _names.key(positive)]
+        found = label.indices([positive, *(v for v in rest if v.lower() not in _names.UNLABELLED)])
+        how = f"{positive!r} against the rest, {listing(rest)}"
+        return (found == 0).astype(int), [f"not {positive}", positive], how
+    if share < 0.85:
+        problem = f"{label.name!r} holds {listing(values)}, but a lone score is for two classes"
+        raise ValueError(f"{problem}. Pass --positive CLASS, or --confidence with --predicted")
+    clue = positive or _names.class_in_name(name, classes) or options.likelier
+    choices = [option("--positive", each) for each in sorted(classes)]
+    if (index := _names.indices([clue or "true"], classes)[0]) is None:
+        raise Question(f"{name!r} must be the score of one of {listing(classes)}", choices)
+    classes = [classes[1 - index], classes[index]]
+    if _check_fit(scores, label, indices := label.indices(classes), options):
+        doubt = f"{name!r} is lower where the label is {classes[1]!r}, so it may be the other's"
+        if not clue:
+            raise Question(doubt, choices)
+        warnings.warn(doubt, stacklevel=2)
+    return indices, classes, f"{name!r} is for {classes[1]!r}"
+
+
+def match_predicted(label: Column, predicted: Column, options: Namespace) -> Array:
+    """Return whether each prediction is the label."""
+    spellings = set(predicted.texts) - {""}
+    is_letters = all(len(name) == 1 for name in spellings)  # Then a is not A.
+    classes = options.classes or sorted(spellings if is_letters else predicted.counts)
+    if not label.share_among(classes):
+        raise ValueError(f"{label.name!r} and {predicted.name!r} have no class in common")
+    values = [v for v in label.counts if v.lower() not in _names.UNLABELLED | {"-1"}]
+    found = zip(values, _names.indices(values, classes), strict=True)
+    unseen = [value for value, index in found if index is None and not options.classes]
+    if unseen and not label.is_numeric:
+        warnings.warn(f"no row predicts {listing(unseen)}. Check the spelling", stacklevel=2)
+    hits = label.indices([*classes, *unseen]) == predicted.indices(classes)
+    if options.classes or not _names.whole_numbers([*predicted.counts, *label.counts]):
+        return hits
+    # One column may count from 1, and the other from 0.
+    gaps, shift = label.keys - predicted.keys, (0 in predicted.keys) - (0 in label.keys)
+    shift *= _is_clear((gaps == shift) - 2.0 * hits, 2)
+    return gaps == (shift if options.first_label is None else options.first_label)
+
+
+def from_one_hot(columns: list[Column], scores: Scores) -> tuple[Column, list[str] | None]:
+    """Return each row's class, and the scores' classes. A row with no single 1 gets a bad label."""
+    marks = np.column_stack([c.numbers() if c.is_numeric else c.indices("01") for c in columns])
+    if marks.shape[1] != scores.class_count:
+        raise ValueError(f"one-hot labels need {scores.class_count} places, got {marks.shape[1]}")
+    own = _names.namings([column.name for column in columns])
+    shared = [n for n in own if any(None not in _names.indices(n, o) for o in scores.namings)]
+    classes = [*shared, *scores.namings, *own, [*map(str, range(marks.shape[1]))]][0]
+    is_one_hot = (marks.max(1) == 1) & (marks.sum(1) == 1)
+    other = np.where(marks.max(1) == 0.5, "0.5", "not one-hot")
+    cells = np.where(is_one_hot, objects(classes)[marks.argmax(1)], other)
+    label = Column(",".join(column.name for column in columns), cells, columns[0].rows)
+    return label, scores.classes if shared else classes

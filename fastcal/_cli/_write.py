@@ -9,33 +9,29 @@ import json
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from fastcal._cli._column import Array, number, text
 from fastcal._cli._read import import_pyarrow, read_tables
 from fastcal._cli._source import Source
-from fastcal._cli._table import Table
+from fastcal._cli._table import Array, Table, number, text
 
 Blocks = Iterator[tuple[Table, dict[str, Array]]]
 _FORMATS = {"tsv": "csv", "ndjson": "jsonl", "pq": "parquet", "safetensors": "npz", "xlsx": "csv"}
 _FORMATS |= {name: name for name in ("csv", "jsonl", "json", "parquet", "npz", "npy")}
-# A copied cell was already open to a spreadsheet, so only a formula, a call or a link is escaped.
-_RUNS = re.compile(
-    r"(?s)\s*([=\uff1d]|[-+@\uff0d\uff0b\uff20].*([^\W\d]\d*\s*\(|![$\w']|\|.*!|://))"
-)
+_SIGN, _EQUALS = r"[-+@\uff0d\uff0b\uff20]", r"[=\uff1d]"
 _NUMBER = r"[-+]?(\d*[.,]?\d*|\d{1,3}([.,\s]\d{3})+([.,]\d*)?|inf)(e[-+]?\d+)?\s*%?"
-_MAY_RUN = re.compile(
-    rf"(?i)(?! *(?!\+\d+\s\d){_NUMBER}\Z)(\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r])"
-)
-
-
-def _to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=text)
+# A copied cell was already open to a spreadsheet, so only a formula, a call or a link is escaped.
+_RUNS = re.compile(rf"(?s)\s*({_EQUALS}|{_SIGN}.*([^\W\d]\d*\s*\(|![$\w']|\|.*!|://))")
+_MAY_RUN = re.compile(rf"(?i)(?! *(?!\+\d+\s\d){_NUMBER}\Z)(\s*({_SIGN}|{_EQUALS})|[\t\r])")
+_to_json = json.JSONEncoder(ensure_ascii=False, default=text).encode
+_NOT_JSON = re.compile(r'("(?:\\.|[^"\\])*")|-?Infinity|NaN')  # The group passes over text.
 
 
 def _items(cells: Array) -> list[Any]:
@@ -80,7 +76,7 @@ class Writer:
         self.end = (re.findall("\r\n?|\n", source.start * self.is_copy) or ["\n"])[0]
         # Any JSON record may bring a new key or type, which a table must know from its start.
         self.streams = (source.format != "jsonl" or self.is_copy) and "np" not in self.format
-        self.types: dict[str, set[type]] = {}
+        self.types: dict[str, set[type]] = defaultdict(set)
 
     def write(self, blocks: Blocks, scores: list[str], path: Path | None = None) -> None:
         """Write each table with the columns that were added to it, by default to stdout."""
@@ -89,20 +85,13 @@ class Writer:
                 for c in table.columns:
                     cells = (cell.replace(table.decimal, ".") for cell in c.cells)
                     is_score = c.name in scores and not c.is_list
-                    self.types.setdefault(c.name, set()).update(
-                        [float] if is_score else map(_exact_type, cells)
-                    )
-        writers = {
-            "csv": self._csv,
-            "parquet": self._parquet,
-            "npz": self._arrays,
-            "npy": self._arrays,
-        }
+                    self.types[c.name].update([float] if is_score else map(_exact_type, cells))
+        writers = {"csv": self._csv, "parquet": self._parquet, "json": self._json}
         with contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(path.open("wb")) if path else sys.stdout.buffer
             if self.path.endswith(".gz"):
                 file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-            writers.get(self.format, self._json)(file, blocks)
+            writers.get(self.format.removesuffix("l"), self._arrays)(file, blocks)
 
     def _columns(self, table: Table) -> dict[str, Array]:
         columns = {column.name: column.cells for column in table.columns}
@@ -120,25 +109,23 @@ class Writer:
             mark = "\t" if self.extension == "tsv" else table.delimiter
             if self.extension == "csv" and mark in "\t ":
                 mark = ";" if table.decimal == "," else ","
-            copies = table.original if self.is_copy and mark == table.delimiter else None
+            copies = table.original if self.is_copy and mark == table.delimiter else ()
             own = ([c.name, *(c.cells if self.is_copy else _texts(c.cells))] for c in table.columns)
             new = ([name, *_texts(cells, table.decimal)] for name, cells in added.items())
-            starts = self._lines(own, mark, _RUNS if self.is_copy else _MAY_RUN, index > 0, copies)
-            lines = zip(starts, self._lines(new, mark, _MAY_RUN, index > 0), strict=True)
-            file.write("".join(start + mark + rest + self.end for start, rest in lines))
+            rows = zip_longest(zip(*own, strict=True), zip(*new, strict=True), copies)
+            for cells, more, copy in islice(rows, index > 0, None):  # Row 0 is the header.
+                start = self._line(cells, mark, _RUNS if self.is_copy else _MAY_RUN, copy)
+                file.write(start + mark + self._line(more, mark, _MAY_RUN) + self.end)
 
-    def _lines(
-        self, columns: Iterable[list[str]], mark: str, formula: Any, first: int, copies: Any = None
-    ) -> Iterator[str]:
+    def _line(self, cells: Sequence[str], mark: str, formula: Any, copy: str = "") -> str:
+        """Return the cells as a line with no end, which is the copy if no cell needs escaping."""
+        count = sum(map(bool, map(formula.match, cells)))
+        if copy and not count:
+            return copy
+        self.escaped += count
         # With this line end, the writer quotes a cell that holds either half of it.
-        sink = SimpleNamespace(write=lambda line: line[:-2])
-        join = csv.writer(sink, delimiter=mark, lineterminator="\r\n").writerow
-        for row, cells in list(enumerate(zip(*columns, strict=True)))[first:]:
-            if any(map(formula.match, cells)):
-                self.escaped += sum(bool(formula.match(cell)) for cell in cells)
-                yield join(f"'{cell}" if formula.match(cell) else cell for cell in cells)
-            else:
-                yield (copies and copies[row]) or join(cells)
+        writer = csv.writer(SimpleNamespace(write=str), delimiter=mark, lineterminator="\r\n")
+        return writer.writerow(f"'{cell}" if formula.match(cell) else cell for cell in cells)[:-2]
 
     def _json(self, file: Any, blocks: Blocks) -> None:
         is_list = self.format == "json"
@@ -150,13 +137,10 @@ class Writer:
             if copies:
                 lines = [f"{old[:-1]}, {new[1:]}" for old, new in zip(copies, lines, strict=True)]
             content = ("," * is_list + self.end).join(lines)
-            if "NaN" in content or "Infinity" in content:  # JSON has neither, outside text.
-                content = re.sub(
-                    r'("(?:\\.|[^"\\])*")|-?Infinity|NaN', lambda m: m[1] or "null", content
-                )
-            content = (
-                ("," if index else "[") + self.end + content if is_list else content + self.end
-            )
+            if "NaN" in content or "Infinity" in content:
+                content = _NOT_JSON.sub(lambda match: match[1] or "null", content)
+            opening = ("," if index else "[") + self.end
+            content = opening + content if is_list else content + self.end
             file.write(content.encode(errors="surrogateescape" if copies else "strict"))
         file.write(b"\n]\n" if is_list else b"")
 
@@ -169,9 +153,8 @@ class Writer:
                 content = arrow.table(table.original if self.is_copy else arrays)
                 for name in arrays if self.is_copy else ():
                     content = content.append_column(name, arrays[name])
-                writer = writer or stack.enter_context(
-                    arrow.parquet.ParquetWriter(file, content.schema)
-                )
+                if writer is None:
+                    writer = stack.enter_context(arrow.parquet.ParquetWriter(file, content.schema))
                 writer.write_table(content)
 
     def _arrays(self, file: Any, blocks: Blocks) -> None:
