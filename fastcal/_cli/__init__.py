@@ -1,16 +1,134 @@
-"""The ``fastcal`` command. Its modules import torch only once a file's columns are settled."""
+"""The ``fastcal`` command.
 
+This module imports no library, so that --help answers at once. The others import torch only once a
+file's columns are settled.
+"""
+
+import argparse
+import csv
+import itertools
 import os
 import re
 import shlex
 import sys
 import warnings
-from argparse import ArgumentTypeError
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TextIO
+from pathlib import Path
+from typing import NoReturn, TextIO
 
-from fastcal._cli._parser import parse
+_WRITTEN = ".csv, .tsv, .jsonl, .json, .parquet, .npz or .npy"
+_EXCLUSIVE = [*itertools.product(["scores", "positive"], ["confidence", "predicted", "correct"])]
+_EXCLUSIVE += [("label", "correct"), ("percent", "from_logits")]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise argparse.ArgumentTypeError(f"{message}. See {self.prog} --help")
+
+
+def _split(text: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader(text.splitlines()), [""])]
+
+
+def _check_output(options: argparse.Namespace, path: str) -> None:
+    """Refuse an output that cannot be written or would lose a file, before any work is done."""
+    target, inputs = Path(path), map(vars(options).get, ("file", "labels_file", "calibrator"))
+    if path == "-" or (target.exists() and not target.is_file()):
+        raise ValueError(f"cannot write to {path!r}: the output must be an ordinary file")
+    if not target.resolve().parent.is_dir():
+        raise ValueError(f"{path}: its folder does not exist")
+    if target.exists() and any(n and Path(n).exists() and target.samefile(n) for n in inputs):
+        raise ValueError(f"{path} is also an input, and would be lost. Write to another file")
+    holds = {"report": "a page", "fit": "a calibrator"}.get(options.command, _WRITTEN)
+    tables = r"[ct]sv|jsonl|ndjson|np[yz]|parquet|xlsx"
+    others = r"xlsx?|ods|pkl|pt|html|feather|zip|fastcal|safetensors"
+    if re.search(rf"(?i)\.({others if holds == _WRITTEN else tables})(\.gz)?$", path):
+        raise ValueError(f"{path} has the wrong extension: it would hold {holds}")
+
+
+def _add_input(command: argparse.ArgumentParser, is_labelled: bool) -> None:
+    formats = "CSV, TSV, JSON, .xlsx, Parquet, .npz, .npy or .safetensors; - for standard input"
+    command.add_argument("file", metavar="FILE", help=formats)
+    add = command.add_argument_group("reading the file, where it leaves a doubt").add_argument
+    add("--scores", type=_split, metavar="COL,...", help="one column or several; * is a wildcard")
+    add("--confidence", metavar="COL", help="the probability of the predicted class")
+    add("--from-logits", action=argparse.BooleanOptionalAction, help="scores are logits")
+    add("--percent", action=argparse.BooleanOptionalAction, help="scores run from 0 to 100")
+    add("--classes", type=_split, metavar="NAME,...", help="the class of each score, in order")
+    add("--positive", metavar="CLASS", help="the class that a lone score is for")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--encoding", metavar="NAME", help="if not Unicode, such as cp1252")
+    add("--max-size", type=float, default=500, metavar="MB", help="to hold in memory (default 500)")
+    if is_labelled:
+        add("--label", type=_split, metavar="COL", help="true classes; or COL,COL,... if one-hot")
+        add("--labels-file", metavar="FILE", help="holds the labels, in the scores' order")
+        add("--predicted", metavar="COL", help="the predicted class, with --confidence")
+        add("--correct", metavar="COL", help="whether it was right, with --confidence")
+        add("--weight", metavar="COL", help="how much each row counts")
+        add("--first-label", type=int, choices=(0, 1), help="the number of the first class")
+        add("--skip-label", action="append", metavar="VALUE", help="leave such rows out; repeats")
+        add = command.add_argument
+        add("--method", default="auto", metavar="NAME", help="auto (default), or see fastcal info")
+        add("--seed", type=int, default=0, metavar="N", help="for folds and samples (default 0)")
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Return the options. A command adds to their ``notes`` what it took and what it skipped."""
+    purpose = "Check and repair the calibration of a classifier, from its predictions."
+    parser = _Parser(prog="fastcal", description=purpose, allow_abbrev=False)
+    version = import_module("fastcal._core").__version__ if "--version" in arguments else ""
+    parser.add_argument("--version", action="version", version=f"fastcal {version}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+
+    report = command("report", "Say whether predictions are calibrated, and where they are not.")
+    report.epilog = "--method none tries no repair, and is the quickest."
+    fit = command("fit", "Fit a calibrator on held-out predictions.")
+    apply = command("apply", "Copy a file, adding calibrated probabilities.")
+    info = command("info", "Describe this installation, or a saved calibrator.")
+    _add_input(report, is_labelled=True)
+    add = report.add_argument
+    add("--json", action="store_true", help="print one JSON object instead")
+    add("--html", metavar="OUT", help="also write a self-contained page")
+    add("--group", action="append", metavar="COL", help="compare this column's groups; repeats")
+    add("--title", metavar="TEXT", help="the heading (default: the file's name)")
+    add("--bins", type=int, default=15, metavar="N", help="of the binned errors (default 15)")
+    _add_input(fit, is_labelled=True)
+    fit.add_argument("-o", "--output", required=True, metavar="CALIBRATOR", help="file to write")
+    add = apply.add_argument
+    add("calibrator", metavar="CALIBRATOR", help="from fastcal fit, or from .save()")
+    _add_input(apply, is_labelled=False)
+    add("-o", "--output", required=True, metavar="OUT", help="its extension sets the format; or -")
+    add("--prefix", default="calibrated_", metavar="TEXT", help="starts the new columns' names")
+    add("--add-prediction", action="store_true", help="also add the class that is now likeliest")
+    info.add_argument("calibrator", metavar="CALIBRATOR", nargs="?")
+    info.add_argument("--json", action="store_true", help="print one JSON object instead")
+    # The commands share their code, which may look at an option that one of them lacks.
+    unset = dict.fromkeys(["json", "output", "group", "predicted", "correct", "likelier"])
+    parser.set_defaults(**unset, label_is_guess=False, arguments=arguments, notes=[])
+    options, unknown = parser.parse_known_args(arguments)
+    given, fail = vars(options), commands.choices[options.command].error
+    if unknown:  # argparse would point to the help that lists no options.
+        fail(f"unrecognized arguments: {' '.join(unknown)}")
+    for name, other in _EXCLUSIVE:
+        if given.get(name) and given.get(other):
+            fail(f"--{name} cannot go with --{other.replace('_', '-')}")
+    for name, least in {"bins": 1, "seed": 0, "max_size": 0}.items():
+        if not least <= given.get(name, least) < 1e12:
+            fail(f"--{name.replace('_', '-')} must be from {least} to below 10^12")
+    try:
+        b"a".decode(given.get("encoding") or "ascii", "ignore")
+    except LookupError:
+        fail(f"--encoding {options.encoding} is unknown")
+    for name, general in {"confidence": "scores", "correct": "label"}.items():
+        given[general] = [given[name]] if given.get(name) else given.get(general)
+    output = given.get("html", options.output)
+    if output is not None and (options.command, output) != ("apply", "-"):
+        _check_output(options, output)
+    return options
 
 
 def _show(text: str, stream: TextIO) -> None:
@@ -27,7 +145,7 @@ def _describe(error: Exception) -> str:
         return "there is not enough memory. Take a sample of the rows"
     if isinstance(error, UnicodeError):
         return "the text is in another encoding. Name it, as in --encoding cp1252 for Western text"
-    if isinstance(error, (ValueError, TypeError, ImportError, OSError, ArgumentTypeError)):
+    if isinstance(error, (ValueError, TypeError, ImportError, OSError, argparse.ArgumentTypeError)):
         return " ".join(str(error).splitlines())
     return f"unexpected {type(error).__name__}: {error}. FASTCAL_TRACEBACK=1 shows where"
 
@@ -62,5 +180,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _show(f"fastcal: error: {_describe(error)}", sys.stderr)
         for choice in getattr(error, "choices", ()):
             _show(f"  fastcal {shlex.join(arguments)} {choice}", sys.stderr)
-        return 2 if isinstance(error, ArgumentTypeError) else 1
+        return 2 if isinstance(error, argparse.ArgumentTypeError) else 1
     return 0

@@ -1,8 +1,9 @@
-"""A model's scores: the scale that they are on, and which class each label means."""
+"""A model's scores: which columns hold them, on what scale, and for which classes."""
 
 import re
 import warnings
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -12,8 +13,9 @@ from scipy.special import expit, softmax
 
 from fastcal._cli import _names
 from fastcal._cli._names import Question, listing, option
-from fastcal._cli._table import Array, Column, objects, text
+from fastcal._cli._table import Array, Column, in_class_order, objects, text
 
+Columns = list[Column]
 Match = tuple[Array, list[str], str]  # Each row's class, the classes, and how they were matched.
 
 
@@ -100,6 +102,92 @@ class Scores:
         elif np.allclose(row, row.round(1)) and abs(row.sum() - 1) < 0.051 * len(row):
             problem = "are rounded to one decimal, and do not add up to 1. Save more digits"
         raise ValueError(f"{self.columns[0].first_of(bad)}: {listing(self.names)} {problem}")
+
+
+def _runs(columns: Columns) -> list[Columns]:
+    """Return the runs of neighbours that add up to 1 or to 100, whatever their names."""
+    columns = [c for c in columns if c.has_fractions and np.nanmin(c.sample) >= 0]
+    totals = np.cumsum([0, *(np.nanmean(c.sample.clip(0, 1e3)) for c in columns)])
+    ends = [(i, abs(totals - t - n).argmin()) for i, t in enumerate(totals[:50]) for n in (1, 100)]
+    return [columns[i:end] for i, end in ends if end > i + 1 and Scores(columns[i:end]).are_shares]
+
+
+def _families(columns: Columns, classes: list[str], are_logits: bool) -> list[Columns]:
+    """Return the sets that share a prefix and a suffix, and are named as scores or as classes."""
+    keys, sure, possible = set(map(_names.key, classes)), [], []
+    members: dict[tuple[str, str], dict[Column, str]] = defaultdict(dict)
+    for column in columns:
+        for affixes, middle in _names.splits(column.name).items():
+            is_alike = (any(affixes) or middle.isdecimal()) and not column.words & _names.SUMMARY
+            if is_alike or _names.key(middle) in keys:
+                members[affixes][column] = middle
+    for affixes, family in members.items():
+        shared, middles = _names.words(" ".join(affixes)), list(family.values())
+        is_named = len(keys & {*map(_names.key, middles)}) >= max(2, len(keys) / 2)
+        if not shared & _names.SCORE:  # The features x0 and x1 are not named after labels 0 and 1.
+            is_named &= shared <= {"class"} or not _names.whole_numbers(classes)
+            sure += [[*family]] if is_named and any(c.has_fractions for c in family) else []
+        elif is_named or (middles[1:] and Scores([*family]).are_shares):
+            sure.append([*family])
+        # Two columns of logits may be two models', unless they are for no and yes.
+        elif len(family) > 2 or {*_names.indices(middles, "01")} == {0, 1}:
+            possible += [[*family]] if shared & _names.LOGIT or are_logits else []
+    return sure + [f for f in possible if all(set(f).isdisjoint(other) for other in sure)]
+
+
+def _agree(first: Scores, second: Scores) -> bool:
+    """Whether they say the same, as logits, their probabilities and the largest of those do."""
+    a, b = first.probabilities[:100], second.probabilities[:100]
+    if first.is_lone or second.is_lone:
+        a, b = abs(a.max(1) - 0.5), abs(b.max(1) - 0.5)
+    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=6e-3)
+
+
+def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Columns:
+    """Find the scores among the fields, whose names may carry those of the classes."""
+    of_classes = _names.PREDICTED | _names.LABEL  # pred_label and prob1_outcome hold classes.
+    whole = {c for c in fields if c.words <= of_classes or "outcome" in c.words}
+    numeric = [c for c in fields if c.is_numeric and (c.has_fractions or c not in whole)]
+    is_lone = options.positive or options.predicted or options.correct
+    flat = [column for column in numeric if not (column.is_list or is_lone)]
+    named, runs = _families(flat, classes, bool(options.from_logits)), _runs(flat)
+    unnamed = [*runs]
+    for column in numeric:
+        says_so = column.words & _names.SURELY_SCORE
+        is_named = column.words & _names.SCORE or _names.class_in_name(column.name, classes)
+        fits = says_so or Scores([column]).are_shares or options.from_logits or options.percent
+        if column.has_fractions and is_named and (fits or column.is_list):
+            named.append([column])
+        elif says_so or "forecast" in column.words or (column.has_fractions and (is_named or fits)):
+            unnamed.append([column])
+    for run in runs:  # A named part, or a summary, vouches for a run.
+        parts = (n for n in named if set(n) < set(run) or _agree(Scores(n), Scores(run)))
+        named += [run] if any(parts) else []
+    sets = list(map(set, named or unnamed))
+    found = [Scores(in_class_order(s)) for s in named or unnamed if not any({*s} < o for o in sets)]
+    if not all(scores.is_lone for scores in found):  # A lone rival needs two classes.
+        summaries = _names.CONFIDENCE | _names.SUMMARY
+        found = [s for s in found if not s.is_lone or not (classes[2:] or s.words & summaries)]
+    found.sort(key=lambda scores: (scores.is_lone, not scores.words & _names.LOGIT))
+    found = [s for i, s in enumerate(found) if not any(_agree(s, o) for o in found[:i][:30])]
+    for column in (c for c in fields if c.words & _names.SURELY_SCORE and not c.is_numeric):
+        is_sibling = found and found[0].words & column.words
+        if not found or (is_sibling and _names.class_in_name(column.name, classes)):
+            column.numbers()  # It belongs with the scores, and this says what is wrong with it.
+    if not found:
+        advice = "Pass --scores COL,COL,..., with --from-logits if they are logits"
+        raise ValueError(f"no scores are among {listing([c.name for c in fields], 15)}. {advice}")
+    first, choices = found[0], [scores.names for scores in found]
+    # No sum shows whether unnamed columns beside scores that do not add up are further classes.
+    if not first.words if first.columns[1:] else len(found) > 1:
+        unknown = [c for c in flat if c.has_fractions and not c.words & (_names.KNOWN | {"loss"})]
+        every = [c.name for c in flat if c in unknown or any(c in s.columns for s in found)]
+        if len(every) > len(first.names) and (first.is_lone or not first.are_shares):
+            choices.append(every)
+    if len(choices) > 1:
+        flags = (option("--scores", *names) for names in choices)
+        raise Question("more than one set of columns could be the scores", flags)
+    return list(first.columns)
 
 
 def _is_clear(gains: Array, standard_errors: float) -> bool:

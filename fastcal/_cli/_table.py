@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import fnmatch
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,7 +24,7 @@ objects = partial(np.fromiter, dtype=object)  # It gives one item for each cell,
 
 def text(cell: Any) -> str:
     cell = cell[0] if isinstance(cell, list | np.ndarray) and len(cell) == 1 else cell
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+    if cell is None or (isinstance(cell, float) and np.isnan(cell)):
         return ""
     return cell.decode(errors="surrogateescape") if isinstance(cell, bytes) else str(cell)
 
@@ -37,7 +36,7 @@ def number(cell: Any) -> float:
             return float(Decimal(cell[:-1]) / 100)
         return float(cell)
     except (TypeError, ValueError, ArithmeticError):
-        return math.nan
+        return np.nan
 
 
 def number_list(cell: Any) -> list[float]:
@@ -61,10 +60,10 @@ def _parsed(cells: Array) -> Array:
         return cells[:, 0] if cells.shape[1:] == (1,) else cells
     values = np.fromiter(map(number, cells.tolist()), np.float64)
     lists = list(map(number_list, cells.tolist())) if np.isnan(values).mean() > 0.5 else []
-    if not any(row and not math.isnan(row[0]) for row in lists):
+    if not any(row and not np.isnan(row[0]) for row in lists):
         return values
     width = Counter(len(row) for row in lists if row).most_common(1)[0][0]
-    return _parsed(np.array([row if len(row) == width else [math.nan] * width for row in lists]))
+    return _parsed(np.array([row if len(row) == width else [np.nan] * width for row in lists]))
 
 
 class Column:
@@ -154,7 +153,7 @@ class Column:
         more = f" (the first of {flagged.sum():,} rows)" if flagged.sum() > 1 else ""
         return f"{self.rows.name} {self.rows[flagged.argmax()]}{more}"
 
-    def refuse(self, flagged: Array, problem: str) -> None:
+    def refuse(self, flagged: Any, problem: str) -> None:
         """Raise an error that names the first flagged row, if there is one."""
         if flagged.any():
             cell = text(self.cells[flagged.argmax()]).strip()
@@ -199,14 +198,16 @@ def _unpacked(cell: Any) -> Any:
 
 
 def _is_class_order(column: Column, width: int) -> bool:
-    """Whether each row lists its own classes. A question's choices differ from row to row."""
+    """Whether each row lists its own classes. A question's choices differ from row to row.
+
+    Two numbers are never taken for an order, since [0, 1] may be a one-hot label.
+    """
     lists = list(map(_unpacked, column.cells[:50]))
     if not all(isinstance(cell, list) and len({*map(text, cell)}) == width for cell in lists):
         return False
-    is_shared = len({frozenset(map(text, cell)) for cell in lists}) == 1
-    is_named = bool(column.words & (_names.LABEL | {"choices", "options", "order"}))
-    is_text = isinstance(lists[0][0], str)  # [0, 1] may be a one-hot label.
-    return (is_text and is_shared) or (is_named and "choices" not in column.words and width > 2)
+    if isinstance(lists[0][0], str) and len({frozenset(map(text, cell)) for cell in lists}) == 1:
+        return True
+    return width > 2 and bool(column.words & {"label", "labels", "class", "classes", "order"})
 
 
 def _paired(names: Any, scores: Any) -> dict[str, float]:
@@ -224,7 +225,7 @@ def _opened(columns: list[Column], classes: list[str]) -> list[Column]:
         if tuple in kinds:  # Questions with fewer choices have the rest masked.
             lists = [[*c] if type(c) is tuple else [] for c in map(_unpacked, column.cells)]
             width = max(map(len, lists))
-            cells = objects(row and row + [-math.inf] * (width - len(row)) for row in lists)
+            cells = objects(row and row + [-np.inf] * (width - len(row)) for row in lists)
             column = Column(column.name, cells, column.rows)
         elif dict in kinds:
             records = [c if type(c) is dict else {} for c in map(_unpacked, column.cells)]

@@ -9,9 +9,8 @@ import shlex
 import numpy as np
 from scipy.special import softmax
 
-from fastcal._cli import main
+from fastcal._cli import main, parse
 from fastcal._cli._labelled import Labelled
-from fastcal._cli._parser import parse
 
 PETS = ["cat", "big dog", "bird"]
 _random = np.random.default_rng(0)
