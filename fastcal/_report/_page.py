@@ -89,6 +89,7 @@ def _section(section: Section) -> str:
 
 def as_fragment(found: dict[str, Any]) -> str:
     (title, size), verdict = heading(found), found["verdict"]
+    details = "".join(f"<p>{escape(line)}</p>" for line in verdict["details"].split("\n"))
     caption = (
         f"Rows are binned by the {forecast_name(found)}. A calibrated model lies on the diagonal, "
         "give or take the 95% intervals."
@@ -107,7 +108,7 @@ def as_fragment(found: dict[str, Any]) -> str:
             f'<div class="fastcal tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>',
             f'<h1>{escape(title)}</h1><p class="aside">{size}; fastcal {found["fastcal"]}</p>',
             f'<div class="verdict {verdict["kind"]}"><p><strong>{escape(verdict["headline"])}'
-            f"</strong></p><p>{escape(verdict['details'])}</p></div>",
+            f"</strong></p>{details}</div>",
             '<div class="sections">',
             *parts,
             "</div></div>",

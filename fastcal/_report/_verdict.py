@@ -32,10 +32,8 @@ def _direction(found: dict[str, Any]) -> str | None:
 
 
 def _averages(found: dict[str, Any]) -> str:
-    return (
-        f"Mean confidence is {percent(found['confidence'])} and accuracy is "
-        f"{percent(found['accuracy'])}."
-    )
+    claimed, reached = percent(found["confidence"]), percent(found["accuracy"])
+    return f"The model expects to be right {claimed} of the time, and is right {reached}."
 
 
 def _worst_bin(found: dict[str, Any]) -> list[str]:
@@ -145,5 +143,5 @@ def verdict(found: dict[str, Any]) -> dict[str, str]:
     return {
         "kind": kind,
         "headline": headline,
-        "details": " ".join(details + places + _advice(found, kind)),
+        "details": "\n".join(details + places + _advice(found, kind)),
     }
