@@ -59,7 +59,8 @@ def _label(scores: Scores, others: Columns, count: int) -> Column:
     pool = [c for c in others if c in plain + spelled or _could_label(c, count)]
     echoes = [c for c in pool if _is_same_split(c.keys[c.sampled], top) or _class_above(scores, c)]
     # Many tools call their own predictions "label", and LIBSVM calls them "labels".
-    sure = [c for c in pool if c not in echoes or (c in plain and c.words - {"label", "labels"})]
+    varied = [column for column in pool if column not in echoes and len(column.counts) > 1]
+    sure = [c for c in pool if c in varied or (c in plain and c.words - {"label", "labels"})]
     if not (found := [c for c in sure if c in plain + spelled] or pool):
         raise ValueError("no column of labels was found. Pass --label COL, or --labels-file FILE")
     label = _only(found := [c for c in found if c in plain and c in spelled] or found, "--label")

@@ -108,8 +108,9 @@ def _runs(columns: Columns) -> list[Columns]:
     """Return the runs of neighbours that add up to 1 or to 100, whatever their names."""
     columns = [c for c in columns if c.has_fractions and np.nanmin(c.sample) >= 0]
     totals = np.cumsum([0, *(np.nanmean(c.sample.clip(0, 1e3)) for c in columns)])
-    ends = [(i, abs(totals - t - n).argmin()) for i, t in enumerate(totals[:50]) for n in (1, 100)]
-    return [columns[i:end] for i, end in ends if end > i + 1 and Scores(columns[i:end]).are_shares]
+    gaps = ((i, abs((totals - t) / n - 1)) for i, t in enumerate(totals) for n in (1, 100))
+    best = sorted((gap.min(), i, gap.argmin()) for i, gap in gaps)[:100]
+    return [run for _, i, end in best if (run := columns[i:end])[1:] and Scores(run).are_shares]
 
 
 def _families(columns: Columns, classes: list[str], are_logits: bool) -> list[Columns]:
@@ -165,10 +166,10 @@ def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Colu
         named += [run] if any(parts) else []
     sets = list(map(set, named or unnamed))
     found = [Scores(in_class_order(s)) for s in named or unnamed if not any({*s} < o for o in sets)]
+    summaries = _names.CONFIDENCE | _names.SUMMARY
     if not all(scores.is_lone for scores in found):  # A lone rival needs two classes.
-        summaries = _names.CONFIDENCE | _names.SUMMARY
         found = [s for s in found if not s.is_lone or not (classes[2:] or s.words & summaries)]
-    found.sort(key=lambda scores: (scores.is_lone, not scores.words & _names.LOGIT))
+    found.sort(key=lambda s: (s.is_lone, not s.words & _names.LOGIT, len(s.words & summaries)))
     found = [s for i, s in enumerate(found) if not any(_agree(s, o) for o in found[:i][:30])]
     for column in (c for c in fields if c.words & _names.SURELY_SCORE and not c.is_numeric):
         is_sibling = found and found[0].words & column.words

@@ -63,7 +63,9 @@ def test_text_and_page():
     assert result.out.startswith("Scores: 'p_<b>")
     assert "\x1b" not in result.out
     assert result.err == ""
-    assert "&lt;b&gt;" in Path("page.html").read_text(encoding="utf-8")
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;" in page
+    assert f"<p>{result.out.splitlines()[-1]}</p></div>" in page
 
 
 def test_top_label_report():

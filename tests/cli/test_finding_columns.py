@@ -26,6 +26,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 ROWS = np.arange(120)
 NOISE = np.random.default_rng(1).random((120, 3))
+WIDE = np.random.default_rng(2).random((120, 60))
 OTHER = softmax(LOGITS / 2, axis=1)
 NUMBERED = per_class("p{}", range(3))
 LISTS = [str(row) for row in PROBS.tolist()]
@@ -43,6 +44,8 @@ MULTICLASS = {
     "bare numbers": {"": ROWS, **per_class("{}", range(3)), "target": LABELS},
     "features": {"y": LABELS, **per_class("x{}", range(3), NOISE), **NUMBERED},
     "any names": {"y": LABELS, "age": NOISE[:, 0], **per_class("{}", "abc")},
+    "after many features": {**per_class("x{}", range(60), WIDE), "y": LABELS}
+    | per_class("{}", "abc"),
     "reversed": {"y": LABELS, **dict(reversed(NUMBERED.items()))},
     "from 1": {"y": LABELS + 1, **NUMBERED},
     "columns from 1": {"y": LABELS, **per_class("p{}", [1, 2, 3])},
@@ -78,6 +81,7 @@ BINARY = {
     "class 1 of 1 and 2": {"label": 2 - HAPPENED, "prob_1": CHANCE},
     "by predictions": {"label": SPAM, "pred": np.where(CHANCE > 0.3, "spam", "ham"), "p": CHANCE},
     "called confidence": {"label": HAPPENED, "pred": BINARY_GUESS, "confidence": CHANCE},
+    "beside its confidence": {"y": HAPPENED, "confidence": BINARY_TOP, "prob": CHANCE},
     "percent in the name": {"outcome": HAPPENED, "chance (%)": 100 * CHANCE},
     "log-probability": {"outcome": HAPPENED, "log_prob": np.log(CHANCE)},
     "other scores": {"y": HAPPENED, "math_score": 9 + ROWS, "art_score": ROWS, "prob": CHANCE},
@@ -135,6 +139,14 @@ DOUBTFUL = {
     "a label that may be the model's": (
         {"species": LABELS, "label": GUESSES, **NUMBERED},
         ["--label species", "--label label"],
+    ),
+    "a constant label": (
+        {"rained": HAPPENED, "label": 0 * ROWS, "prob": CHANCE},
+        ["--label rained", "--label label"],
+    ),
+    "the same scores, sorted": (
+        {"y": LABELS, "top_probs": [str(row) for row in np.sort(PROBS).tolist()], "probs": LISTS},
+        ["--scores probs", "--scores top_probs"],
     ),
     "unnamed labels": ({"a": LABELS, "b": ROWS % 3, **NUMBERED}, ["--label a", "--label b"]),
     "a feature with a label's word": (
