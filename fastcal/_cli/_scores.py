@@ -261,7 +261,7 @@ def match_lone(label: Column, scores: Scores, options: Namespace) -> Match:
     if len(classes) == 1:
         other = str(int(0 in sided)) if sided else f"not {classes[0]}"
         classes = [*classes, positive if positive and not label.share_among([positive]) else other]
-    share = 1 if scores.namings else label.share_among([*classes, "0.5"])
+    share = 1 if scores.namings or not label.counts else label.share_among([*classes, "0.5"])
     if share < 1 and len(values) > 2 and positive and label.share_among([positive]):
         rest = [v for v in values if _names.key(v) != _names.key(positive)]
         found = label.indices([positive, *(v for v in rest if v.lower() not in _names.UNLABELLED)])
