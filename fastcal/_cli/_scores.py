@@ -231,7 +231,7 @@ def match_columns(label: Column, scores: Scores, options: Namespace) -> Match:
     values, count = [*label.counts], scores.class_count
     is_counted = not scores.classes and _names.are_positions(names)
     by_number = label.is_numeric and (is_counted or first is not None)
-    if label.share_among(names) > 0.5 * label.is_numeric and not by_number:
+    if not values or (label.share_among(names) > 0.5 * label.is_numeric and not by_number):
         labels = names
     elif count == 2 and {_names.SIDES.get(_names.key(name)) for name in values[:2]} == {0, 1}:
         labels = sorted(values[:2], key=lambda name: _names.SIDES[_names.key(name)])

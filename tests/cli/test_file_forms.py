@@ -118,6 +118,7 @@ REFUSED = {
     CLEAN.replace("id,", "label,", 1): "2 columns are named 'label'",
     CLEAN.replace("p_bird", "p_cat"): "2 columns are named 'p_cat'",
     as_csv(COLUMNS | {"p_bird": [""] * 120}): "'p_bird' has no value",
+    as_csv(COLUMNS | {"label": [""] * 120}): "120 rows.*'label' has no value",
     "outcome,prob\n,0.25\n,0.75\n": "'outcome' has no value",
     CLEAN.replace("bird", "möwe").encode("cp1252"): "--encoding cp1252",
     JSON_LINES + '{"gold": 1, "probs": [0.5, 0.5]}': "line 121.*list of 3 numbers",
