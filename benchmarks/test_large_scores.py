@@ -54,7 +54,7 @@ def test_row_stats(race, tokens):
     logits, labels = tokens
     ours = partial(fastcal.row_stats, logits, labels)
     torch.testing.assert_close(
-        ours().nll, F.cross_entropy(logits.float(), labels, reduction="none")
+        ours().nll, F.cross_entropy(logits.double(), labels, reduction="none").float()
     )
     peers = {"`F.cross_entropy`": partial(F.cross_entropy, logits, labels, reduction="none")}
     race("large", f"`row_stats` {OF_TOKENS}", ours, peers)

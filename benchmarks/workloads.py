@@ -49,7 +49,8 @@ def token_logits(rows, classes, dtype=torch.bfloat16):
     torch.manual_seed(0)
     logits, labels = torch.empty(rows, classes, dtype=dtype), torch.empty(rows, dtype=torch.int64)
     for part, chosen in zip(logits.split(64), labels.split(64), strict=True):
-        running = (part.normal_(std=4).float() / 1.2).softmax(1).cumsum(1)
+        part.copy_(4 * torch.randn(part.shape))
+        running = (part.float() / 1.2).softmax(1).cumsum(1)
         chosen[:] = (running[:, :-1] < torch.rand(len(part), 1)).sum(1)
     return logits, labels
 

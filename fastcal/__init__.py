@@ -74,6 +74,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the ops do not wait for scikit-learn.
+_PACKAGES = ("calibrators", "losses", "metrics", "nn", "objectives", "plots", "reference")
 _LAZY = {
     "Trainer": "training",
     "TabularClassifier": "training",
@@ -86,10 +87,10 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("calibrators", "metrics", "plots", "text", "vision"):
+    if name in (*_PACKAGES, "text", "vision"):
         return _import_module(f"fastcal.{name}")
-    if name in _LAZY:
-        return getattr(_import_module(f"fastcal.{_LAZY[name]}"), name)
+    if name in __all__:
+        return getattr(_import_module(f"fastcal.{_LAZY.get(name, 'ops')}"), name)
     raise AttributeError(f"module 'fastcal' has no attribute {name!r}")
 
 

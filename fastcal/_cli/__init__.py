@@ -155,7 +155,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         options = parse(arguments)
-        module = "_labelled" if options.command in ("report", "fit") else "_apply"
+        module = "_labelled" if options.command in ("report", "fit") else f"_{options.command}"
         command = getattr(import_module(f"fastcal._cli.{module}"), options.command)
         # Nothing is printed until the work is done, so that an error stands alone.
         with warnings.catch_warnings(record=True) as caught:
