@@ -11,7 +11,7 @@ from engines import ROOT
 
 import fastcal
 
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [page for page in MANUAL if "```python" in page.read_text()]
 # tests/integrations has those of text and vision, which need their extras.
 MODULES = [
