@@ -89,7 +89,7 @@ def test_a_fit_that_fails_is_a_note():
 def test_every_sample_is_declared(monkeypatch):
     monkeypatch.setattr(_kernel, "_PAIR_WORK", 11 * 100**2 / 2)
     monkeypatch.setattr(_kernel, "_MOST_TESTED", 300)
-    monkeypatch.setattr(_kernel, "_PAIR_TEST_WORK", 5e7)
+    monkeypatch.setattr(_kernel, "_PAIR_TEST_WORK", 2e7)
     monkeypatch.setattr(_repair, "_MOST_ROWS", 200)
     order = LABELS.argsort()  # so that the first rows would be no fair sample
     report = fastcal.report(PROBS[order], LABELS[order], method="temperature")
