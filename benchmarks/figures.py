@@ -118,7 +118,7 @@ def draw_chart(results, path):
         for r in results
         if r.table == name and (aimed := [peer for peer in r.peers if peer in r.targets])
     ]
-    figure = Figure(figsize=(8, 0.8 + 0.22 * len(bars)), layout="constrained")
+    figure = Figure(figsize=(9.5, 0.8 + 0.22 * len(bars)), layout="constrained")
     ax, places = figure.subplots(), range(len(bars))
     ratios = [r.ratio(peer) for r, peer in bars]
     colours = ["#d55e00" if r.misses(peer) else "#0072b2" for r, peer in bars]

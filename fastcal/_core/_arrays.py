@@ -107,7 +107,11 @@ def to_host(tensor: Tensor) -> Array:
 
 def sorted_values(values: Tensor) -> Tensor:
     """Sorts along the last axis. On a CPU, NumPy does that ten times as fast as torch."""
-    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+    if not values.is_cpu:
+        return values.sort().values
+    ordered = values.numpy().copy(order="C")
+    ordered.sort()
+    return torch.from_numpy(ordered)
 
 
 def one_per_row(name: str, array: Rows, shape: tuple[int, ...], advice: str = "") -> Rows:

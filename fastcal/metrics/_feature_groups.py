@@ -63,7 +63,7 @@ def _weighted_median(column: Tensor, weights: Tensor) -> Tensor:
 
 def _lower_medians(table: Tensor, weights: Tensor | None) -> Tensor:
     if weights is None:
-        return sorted_values(table.T.contiguous())[:, (len(table) - 1) // 2]
+        return sorted_values(table.T)[:, (len(table) - 1) // 2].contiguous()
     return torch.stack([_weighted_median(column, weights) for column in table.T])
 
 

@@ -18,7 +18,7 @@ from fastcal._core import (
     warn_caller,
 )
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
-from fastcal.metrics._reading import LabelOptions, Options, metric, read
+from fastcal.metrics._reading import USUAL_STATS, LabelOptions, Options, metric, read, with_stats
 from fastcal.ops import MAX_WORK
 
 _TERM_BOUND = 2  # no |h_ij| is larger, with any of the kernels
@@ -40,6 +40,13 @@ def read_block_size(
     if check_integer("block_size", block_size, 2) > rows // blocks:
         raise ValueError(f"block_size must be from 2 to {rows // blocks} here, got {block_size}")
     return int(block_size)
+
+
+def _read(probs: Data, labels: Data, options: LabelOptions, weighted: bool = True) -> Predictions:
+    """The sums over probabilities of two classes use no statistic, so one that checks will do."""
+    rows = read(probs, labels, options, (), weighted)
+    is_plain = rows.classes == 2 and not rows.from_logits
+    return with_stats(rows, ["confidence"] if is_plain else USUAL_STATS)
 
 
 def _looks_sorted(predictions: Predictions) -> bool:
@@ -94,7 +101,7 @@ def skce(
         -0.7358
     """
     check_choice("estimator", estimator, ("unbiased", "biased", "block"))
-    predictions = read(probs, labels, options)
+    predictions = _read(probs, labels, options)
     if estimator == "block":
         block_size = read_block_size(block_size, predictions, level, 1)
         if random_state is not None:
@@ -132,7 +139,7 @@ def kce(
     Returns:
         A number from 0 to sqrt(2).
     """
-    predictions = read(probs, labels, options)
+    predictions = _read(probs, labels, options)
     return math.sqrt(kernel_problem(predictions, level, kernel, bandwidth, max_work).biased())
 
 
@@ -169,6 +176,6 @@ def kce_upper_bound(
     """
     check_confidence(confidence)
     check_number("bandwidth", bandwidth, 0, strict=True)
-    predictions = read(probs, labels, options, weighted=False)
+    predictions = _read(probs, labels, options, weighted=False)
     estimate = kernel_problem(predictions, level, kernel, bandwidth, max_work).biased()
     return math.sqrt(estimate) + sampling_margin(len(predictions), confidence)
