@@ -98,15 +98,13 @@ def _allocate(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor |
     return first.new_empty(()), first.new_empty(())
 
 
-def _forward(
-    inputs: Sequence[Tensor], *options: Any, factors: Tensor | None = None
-) -> tuple[Tensor, Tensor | None]:
+def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
     result, weight = _allocate(inputs, *options)
     problem, _alive = _problem(inputs, *options)
     kernels, context = kernels_for(result)
     values, total = (result.data_ptr(), 0) if weight is None else (0, result.data_ptr())
     is_mean = options[4] == "mean"
-    kernels.cdf_forward(context, problem, values, total, address(weight), is_mean, address(factors))
+    kernels.cdf_forward(context, problem, values, total, address(weight), is_mean, 0)
     return result, weight
 
 
@@ -115,13 +113,8 @@ def _differentiable(inputs: Sequence[Tensor], *options: Any) -> Sequence[Tensor]
 
 
 def _backward(
-    inputs: Sequence[Tensor],
-    state: Tensor | None,
-    upstream: Tensor,
-    *options: Any,
-    kept: Sequence[int] = (0, 0),
+    inputs: Sequence[Tensor], state: Tensor | None, upstream: Tensor, *options: Any
 ) -> list[Tensor]:
-    """``kept`` has the addresses of the probabilities and factors that a forward pass left."""
     family, readout, raw, _, reduction, _ = options
     problem, _alive = _problem(inputs, *options)
     params = inputs[:-1] if readout in _LOSSES else inputs
@@ -139,23 +132,48 @@ def _backward(
     kernels, context = kernels_for(upstream)
     matrices = _matrices(gradients, _blocks(family, raw))
     kernels.cdf_backward(
-        context, problem, upstream_matrix, address(weight), *kept, matrices, address(by_anchor)
+        context, problem, upstream_matrix, address(weight), 0, 0, matrices, address(by_anchor)
     )
     if by_anchor is not None:
         gradients.append(by_anchor.sum_to_size(inputs[-1].shape))
     return gradients
 
 
-def _probs_with_factors(params: Sequence[Tensor], *options: Any) -> Shortcut:
-    """Keep one number beside each probability, which spares the backward pass its exponentials."""
+def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Shortcut:
+    """Keep one number beside each probability, which spares the backward pass its exponentials.
+
+    At batch sizes this op's time is Python's, and building its problem here saves a tenth of it.
+    """
+    probs = torch.empty_like(params[0], memory_format=torch.contiguous_format)
+    factors, classes = torch.empty_like(probs), probs.shape[-1]
+    is_double, rows = probs.dtype == torch.float64, probs.numel() // classes
+    layout = _FAMILY_INDEX[family], _READOUTS["probs"], is_double, False, rows, classes, t0
+
+    def locate(tensors: Sequence[Tensor], alive: list[Tensor]) -> list[tuple[int, int]]:
+        matrices = []
+        for tensor in tensors:
+            if tensor.is_contiguous():
+                matrices.append((tensor.data_ptr(), classes))
+            else:
+                alive.append(_as_rows(tensor))
+                matrices += _matrices(alive[-1:], 1)
+        return matrices
 
     def finish(params: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
-        probs, factors = kept[0].contiguous(), kept[1].contiguous()
-        addresses = probs.data_ptr(), factors.data_ptr()
-        return _backward(params, None, upstream, *options, kept=addresses)
+        alive = probs, factors = [kept[0].contiguous(), kept[1].contiguous()]
+        gradients = [torch.empty_like(probs) for _ in params]
+        kernels, context = kernels_for(probs)
+        problem = (*layout, locate(params, alive), 0, 0, 0, 0)
+        above, below = locate((upstream,), alive)[0], locate(gradients, alive)
+        kernels.cdf_backward(
+            context, problem, above, 0, probs.data_ptr(), factors.data_ptr(), below, 0
+        )
+        return gradients
 
-    factors = _allocate_like(params[0])
-    probs, _ = _forward(params, *options, factors=factors)
+    alive: list[Tensor] = []
+    kernels, context = kernels_for(probs)
+    problem = (*layout, locate(params, alive), 0, 0, 0, 0)
+    kernels.cdf_forward(context, problem, probs.data_ptr(), 0, 0, False, factors.data_ptr())
     return Shortcut(probs, None, (probs, factors), finish)
 
 
@@ -181,12 +199,12 @@ def _scale_gradient(_: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tenso
 
 
 def _shortcut(inputs: Sequence[Tensor], *options: Any) -> Shortcut | None:
-    _, readout, raw, _, reduction, _ = options
+    family, readout, raw, t0, reduction, _ = options
     # A GPU would rather compute again than read memory, and its kernels have no such entry point.
     if not (inputs[0].is_cpu and hasattr(_extension.kernels["cpu"], "cdf_nll_with_gradient")):
         return None
     if readout == "probs" and not raw:
-        return _probs_with_factors(inputs, *options)
+        return _probs_with_factors(inputs, family, t0)
     if readout == "nll" and reduction != "none":
         return _nll_with_gradient(inputs, *options)
     return None
