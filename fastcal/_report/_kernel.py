@@ -7,11 +7,17 @@ from typing import Any
 from fastcal import metrics
 from fastcal._core import Predictions
 from fastcal._report._rows import measure, sample
-from fastcal.metrics import MOST_WIDENED, Bandwidth, kernel_problem, redraw_work
+from fastcal.metrics import (
+    FEWEST_TEST_DRAWS,
+    MOST_WIDENED,
+    TEST_DRAWS,
+    Bandwidth,
+    kernel_problem,
+    redraw_work,
+)
 
 _PAIR_WORK = 7.5e8  # pairs times (classes + 8); the report takes several such sums
 _LINE_TEST_WORK, _PAIR_TEST_WORK = 2e10, 4e9  # as calibration_test counts it: about a second each
-_DRAWS, _FEWEST_DRAWS = 999, 199
 _MOST_TESTED = 100_000  # on more rows it would turn to blocks, which see less than this sample
 LEAST_ROWS = 4
 
@@ -45,9 +51,9 @@ def kernel_test(
     rows: Predictions, level: str, bandwidth: float, seed: int, notes: list[str]
 ) -> dict[str, Any]:
     tested, draws, work = sample(rows, _MOST_TESTED, seed), None, _LINE_TEST_WORK
-    if rows.classes > 2 and redraw_work(tested, "canonical", _DRAWS) > _PAIR_TEST_WORK:
+    if rows.classes > 2 and redraw_work(tested, "canonical", TEST_DRAWS) > _PAIR_TEST_WORK:
         # At the 5% level, giving up draws costs far less power than giving up rows.
-        draws = _FEWEST_DRAWS
+        draws = FEWEST_TEST_DRAWS
         work = max(_PAIR_TEST_WORK, redraw_work(tested, "top_label", draws + 1))
     test = measure(
         metrics.calibration_test,
@@ -64,9 +70,9 @@ def kernel_test(
         if fewest < most:
             used += f" for the whole forecast, and {most:,} for the top label"
         notes.append(f"To save time, the kernel test used {used}.")
-    if test.draws < _DRAWS:
+    if test.draws < TEST_DRAWS:
         notes.append(
-            f"The kernel test redrew the labels {test.draws} times instead of {_DRAWS}, so its "
-            f"p-value cannot be under {1 / (test.draws + 1):.2g}."
+            f"The kernel test redrew the labels {test.draws} times instead of {TEST_DRAWS}, so "
+            f"its p-value cannot be under {1 / (test.draws + 1):.2g}."
         )
     return dataclasses.asdict(test)

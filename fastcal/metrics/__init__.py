@@ -26,7 +26,12 @@ from fastcal.metrics._bins import (
     width_bins,
     width_edges,
 )
-from fastcal.metrics._calibration_test import CalibrationTest, calibration_test
+from fastcal.metrics._calibration_test import (
+    FEWEST_TEST_DRAWS,
+    TEST_DRAWS,
+    CalibrationTest,
+    calibration_test,
+)
 from fastcal.metrics._chance import noise_floors, pvalues
 from fastcal.metrics._ece import (
     ReliabilityBins,

@@ -22,7 +22,7 @@ from fastcal.metrics._redraw import redraw_work, redrawn_statistics
 from fastcal.ops import LEVELS, MAX_WORK, check_work, work_limit
 
 _QUICK_WORK = 1e11  # some five seconds, for the pairs and again for the lines
-_DRAWS, _FEWEST_DRAWS = 999, 199
+TEST_DRAWS, FEWEST_TEST_DRAWS = 999, 199
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _quick_draws(predictions: Predictions, levels: list[str], budget: float) -> 
     work = sum(
         redraw_work(predictions, level, 1) for level in levels if is_line(predictions, level)
     )
-    return min(int(budget / max(work, 1)) // 100 * 100 - 1, _DRAWS)
+    return min(int(budget / max(work, 1)) // 100 * 100 - 1, TEST_DRAWS)
 
 
 @metric
@@ -141,13 +141,13 @@ def calibration_test(
     if method == "redraw":
         if block_size is not None:
             raise ValueError("block_size needs method='block', got method='redraw'")
-        draws = draws or _DRAWS
+        draws = draws or TEST_DRAWS
         work = sum(redraw_work(predictions, each, draws) for each in levels)
         check_work(work, limit, 'Use the block estimator, with method="block"')
     elif (
         method == "block"
         or block_size is not None
-        or affordable < min(draws or _DRAWS, _FEWEST_DRAWS)
+        or affordable < min(draws or TEST_DRAWS, FEWEST_TEST_DRAWS)
     ):
         method, draws = "block", 0
         block_size = read_block_size(block_size, predictions, levels[0], 2)
