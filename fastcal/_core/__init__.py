@@ -46,6 +46,7 @@ from fastcal._core._migrations import UNKNOWN, accumulator_state, register_pickl
 from fastcal._core._predictions import BINNED_LEVELS, Pairs, Predictions, row_slices, two_columns
 from fastcal._core._progress import LateProgress, progress_bar
 from fastcal._core._reading import (
+    MOST_COUNTED,
     check_has_rows,
     class_names,
     read_scores,

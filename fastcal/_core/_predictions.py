@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Predictions:
     scores: Tensor  # [..., C] in any float type and layout; [..., 1] is P(class 1)
     rows: range | Tensor  # [N] row numbers in the scores, counted in row-major order
     labels: Tensor  # [N] class indices
-    weights: Tensor | None  # [N] in float64
+    weights: Tensor | None  # [N] in float64, each of a whole row: its weight times its count
     from_logits: bool
     classes: int
     shape: tuple[int, ...] = ()  # of the rows as they were given
@@ -68,6 +68,8 @@ class Predictions:
     device: torch.device | None = None  # to answer on, if the scores were a tensor
     # What the row pass found, each [N] in float64. Rows that have any are known to be valid.
     stats: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    counts: Tensor | None = None  # [N] in float64: the observations that each row stands for
+    clusters: Tensor | None = None  # [N] codes from 0, shared by rows that are not independent
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -90,12 +92,13 @@ class Predictions:
             rows = torch.as_tensor(rows, device=self.labels.device)
             rows = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows.long()
             numbers = rows + self.rows.start if isinstance(self.rows, range) else self.rows[rows]
-        return self.replace(
-            rows=numbers,
-            labels=self.labels[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            stats={name: values[rows] for name, values in self.stats.items()},
-        )
+        return self.replace(rows=numbers, **self._changed(lambda values: values[rows]))
+
+    def _changed(self, change: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+        """The fields that hold a value for each row, after a change to each."""
+        given = {name: getattr(self, name) for name in ("labels", "weights", "counts", "clusters")}
+        fields = {name: change(values) for name, values in given.items() if values is not None}
+        return {**fields, "stats": {name: change(values) for name, values in self.stats.items()}}
 
     def slices(self, width: float | None = None) -> Iterator[slice]:
         """``width`` is that of the arrays that will be made of a chunk; by default, the rows'."""
@@ -135,12 +138,7 @@ class Predictions:
     def on_host(self) -> "Predictions":
         """The one transfer of the methods that run on the CPU alone."""
         rows = self.compact()
-        return rows.replace(
-            scores=rows.scores.cpu(),
-            labels=self.labels.cpu(),
-            weights=None if self.weights is None else self.weights.cpu(),
-            stats={name: values.cpu() for name, values in self.stats.items()},
-        )
+        return rows.replace(scores=rows.scores.cpu(), **self._changed(Tensor.cpu))
 
     @property
     def kept(self) -> Array | None:
@@ -150,7 +148,7 @@ class Predictions:
         return None if len(self) == math.prod(self.shape) else np.array(self.rows)
 
     @property
-    def counts(self) -> Tensor:
+    def row_weights(self) -> Tensor:
         """The weights, which are 1 if none were given."""
         if self.weights is None:
             return torch.ones_like(self.labels, dtype=torch.float64)
@@ -161,10 +159,21 @@ class Predictions:
         return len(self) if self.weights is None else float(self.weights.sum())
 
     @property
+    def observations(self) -> int:
+        return len(self) if self.counts is None else int(self.counts.sum())
+
+    @property
+    def square_weights(self) -> Tensor:
+        """For each row, the sum of the squared weights of the observations that it stands for."""
+        squares = self.row_weights.square()
+        return squares if self.counts is None else squares / self.counts
+
+    @property
     def effective_rows(self) -> float:
-        """How many rows of equal weight would give a mean that is as precise."""
-        weights = self.weights
-        return len(self) if weights is None else self.total**2 / float(weights.square().sum())
+        """How many independent rows of equal weight would give a mean that is as precise."""
+        if self.weights is None:
+            return len(self)
+        return self.total**2 / float(self.square_weights.sum())
 
     @property
     def predicted(self) -> Tensor:

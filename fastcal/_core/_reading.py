@@ -29,6 +29,7 @@ from fastcal._core._checks import (
 from fastcal._core._predictions import Predictions, two_columns
 
 _IGNORED, _NO_CLASS = -1, -2
+MOST_COUNTED = 1e15  # past it, float64 cannot count one row more
 
 
 def _read_classes(classes: object, count: int, probs: object) -> list[Any]:
@@ -123,6 +124,30 @@ def read_weights(sample_weight: object, shape: tuple[int, ...], wait: bool = Tru
     return weights
 
 
+def _read_counts(counts: object, shape: tuple[int, ...]) -> Tensor:
+    given = one_per_row("counts", as_number_tensor("counts", counts), shape).double()
+    if not (is_good := (given >= 0) & (given == given.round()) & given.isfinite()).all():
+        row = int(is_good.byte().argmin())
+        raise ValueError(
+            f"counts must be whole numbers and not negative, got {float(given[row])} in row {row}. "
+            "For other weights, use sample_weight."
+        )
+    if given.sum() > MOST_COUNTED:
+        raise ValueError(f"counts must add up to at most {MOST_COUNTED:g}, got {given.sum():g}")
+    return given
+
+
+def _read_clusters(clusters: object, rows: Predictions) -> Tensor:
+    """A name for each row or, as for images and texts, for each entry of the first axis."""
+    given, kept = read_names("clusters", clusters), rows.kept
+    if len(rows.shape) > 1 and given.shape == rows.shape[:1]:
+        codes = distinct("clusters", given)[1].repeat(math.prod(rows.shape[1:]))
+        codes = codes if kept is None else codes[kept]
+    else:
+        codes = distinct("clusters", one_per_row("clusters", given, rows.shape), kept)[1]
+    return as_tensor(codes).to(rows.labels.device)
+
+
 def read_scores(
     name: str,
     probs: object,
@@ -158,6 +183,8 @@ def with_labels(
     labels: Data,
     *,
     sample_weight: Data | None = None,
+    counts: Data | None = None,
+    clusters: Data | None = None,
     classes: Data | None = None,
     ignore_index: int = IGNORE_INDEX,
     wait: bool = True,
@@ -172,12 +199,15 @@ def with_labels(
     indices, counted = _read_labels(labels, rows, check_integer("ignore_index", ignore_index), wait)
     weights, device = read_weights(sample_weight, rows.shape, wait), rows.scores.device
     lazily = not rows.scores.is_cpu  # the host would read a copy from a GPU before it arrived
-    if weights is not None:
-        weights = weights.to(device, non_blocking=lazily)
-        if wait:
-            counted = weights > 0 if counted is None else (weights > 0) & counted.to(device)
+    weights = None if weights is None else weights.to(device, non_blocking=lazily)
+    if counts is not None:
+        rows = rows.replace(counts=(copies := _read_counts(counts, rows.shape).to(device)))
+        weights = copies if weights is None else weights * copies
+    if weights is not None and wait:
+        counted = weights > 0 if counted is None else (weights > 0) & counted.to(device)
     rows = rows.replace(labels=indices.to(device, non_blocking=lazily), weights=weights)
-    return rows.take(counted) if wait and counted is not None and not counted.all() else rows
+    rows = rows.take(counted) if wait and counted is not None and not counted.all() else rows
+    return rows if clusters is None else rows.replace(clusters=_read_clusters(clusters, rows))
 
 
 def check_has_rows(name: str, rows: Predictions) -> None:

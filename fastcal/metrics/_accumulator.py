@@ -68,7 +68,7 @@ class Summary:
         tally(self.at_level, pairs)
         tally(self.by_label, pairs, batch.labels)
         class_tally(self.marginal, batch)
-        nll, counts = batch.stats["nll"], batch.counts
+        nll, counts = batch.stats["nll"], batch.row_weights
         brier = batch.stats["brier"].nan_to_num(0)
         terms = counts > 0, hits(batch), nll.nan_to_num(0, 0), nll.isinf(), brier
         self.scores += torch.stack([(counts * values).sum() for values in terms])
@@ -181,7 +181,7 @@ class Accumulator:
     def _with_bad_rows_noted(self, batch: Predictions) -> Predictions:
         """Gives bad and ignored rows the weight 0, and keeps the first refusal on the device."""
         stats = dict(zip(USUAL_STATS, row_pass(batch, USUAL_STATS), strict=True))
-        weights = batch.counts
+        weights = batch.row_weights
         is_weight = (weights >= 0) & (weights <= _WEIGHT_RANGE)
         faults = torch.stack([batch.labels < -1, ~is_weight, stats["nll"].isnan() & (weights > 0)])
         is_bad, fault = faults.byte().max(0)

@@ -116,7 +116,7 @@ def skce_interval(
     predictions = read(probs, labels, options)
     check_pairs(predictions, 4)
     problem = kernel_problem(predictions, level, kernel, bandwidth, max_work)
-    weights = to_host(problem.rows.counts)
+    weights = to_host(problem.rows.row_weights)
     by_row, observed_sd = np.zeros_like(weights), 0.0
     for part in problem.parts(len(weights)):
         bandwidths = problem.bandwidths_of(part)

@@ -83,7 +83,7 @@ def worst_group(
     table = _read_features(features, predictions)
     medians = _lower_medians(table, predictions.weights)
     above = table > medians
-    weights = predictions.counts
+    weights = predictions.row_weights
     parts = (_gaps_and_sizes(above, pairs, weights, bins) for pairs in predictions.pairs(level))
     gaps, sizes = to_host(sum(parts, next(parts)))
     total = predictions.total * (predictions.classes if level == "marginal" else 1)

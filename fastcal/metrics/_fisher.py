@@ -63,14 +63,14 @@ def fisher_ratio(
     sizes, means = origin.new_zeros(len(names)), origin.new_zeros(len(names), width)
     for chunk in rows.chunks(width):
         check_finite_rows("features", values := chunk.gather(), chunk.rows)
-        sizes.index_put_((chunk.labels,), chunk.counts, accumulate=True)
+        sizes.index_put_((chunk.labels,), chunk.row_weights, accumulate=True)
         means.index_put_(
-            (chunk.labels,), chunk.counts[:, None] * (values - origin), accumulate=True
+            (chunk.labels,), chunk.row_weights[:, None] * (values - origin), accumulate=True
         )
     means /= sizes.where(sizes > 0, 1)[:, None]
     between = sizes @ (means - sizes @ means / sizes.sum()).square().sum(1)
     within = sum(
-        chunk.counts @ (chunk.gather() - origin - means[chunk.labels]).square().sum(1)
+        chunk.row_weights @ (chunk.gather() - origin - means[chunk.labels]).square().sum(1)
         for chunk in rows.chunks(width)
     )
     if within == 0:

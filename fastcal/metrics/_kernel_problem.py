@@ -66,8 +66,8 @@ def _whole_rows(rows: Predictions, first_row: int = 0) -> Part:
     # A float32 softmax would not tell confident rows apart.
     (points,) = [rows.probs()] if rows.from_logits else computable(rows.gather())
     residuals, labels = -points, rows.labels[:, None]
-    residuals.scatter_(1, labels, residuals.gather(1, labels) + 1).mul_(rows.counts[:, None])
-    return Part(points[None], residuals[None], rows.counts, None, 0, first_row)
+    residuals.scatter_(1, labels, residuals.gather(1, labels) + 1).mul_(rows.row_weights[:, None])
+    return Part(points[None], residuals[None], rows.row_weights, None, 0, first_row)
 
 
 def _lines(rows: Predictions, level: str, classes: range) -> Part:
@@ -83,7 +83,7 @@ def _lines(rows: Predictions, level: str, classes: range) -> Part:
         lines, events = rows.stats["confidence"][None], rows.predicted[None]
     else:
         lines, events = torch.stack([*rows.columns(classes)]), torch.tensor(classes)[:, None]
-    lines, events, weights = lines.cpu(), events.cpu(), rows.counts.cpu()
+    lines, events, weights = lines.cpu(), events.cpu(), rows.row_weights.cpu()
     residuals = (rows.labels.cpu() == events).double().sub_(lines).mul_(weights)
     return Part(lines[..., None], residuals[..., None], weights, events, classes.start)
 
@@ -149,7 +149,7 @@ class KernelProblem:
         for part in self.parts(size):
             found = self._block_sums(part, part.residuals, size)
             sums[part.first_row // size :][: len(found)] += self.factor * found
-        weights = to_host(self.rows.counts)[: len(sums) * size].reshape(-1, size)
+        weights = to_host(self.rows.row_weights)[: len(sums) * size].reshape(-1, size)
         return sums, 2 * (weights[:, 1:] * weights[:, :-1].cumsum(1)).sum(1)
 
     def null_sd(self, size: int) -> float:
@@ -172,7 +172,7 @@ class KernelProblem:
 
     def biased_from(self, unbiased: float) -> float:
         """Adds the terms i = j, which for whole rows and for all classes are the Brier scores."""
-        squares = self.rows.counts.square()
+        squares = self.rows.row_weights.square()
         if is_line(self.rows, self.level) and self.sets == 1:
             diagonal = float(torch.linalg.vector_norm(self.whole.residuals)) ** 2
         else:

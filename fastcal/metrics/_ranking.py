@@ -40,7 +40,7 @@ def _own_scores(rows: Predictions) -> Tensor:
 
 def auc_and_average_precision(rows: Predictions) -> tuple[float, float]:
     """Both means over the classes, which are NaN if all rows have one label."""
-    labels, weights = to_host(rows.labels), to_host(rows.counts)
+    labels, weights = to_host(rows.labels), to_host(rows.row_weights)
     sizes = np.bincount(labels)
     if sizes.max() == len(rows):
         return math.nan, math.nan

@@ -40,7 +40,7 @@ def _bootstrap(
     random, estimate = generator(random_state), predictions.mean(values)
     if math.isinf(estimate):  # one impossible label settles it
         return Interval(estimate, estimate, estimate)
-    weights = to_host(predictions.counts)
+    weights = to_host(predictions.row_weights)
     sums = to_host(values) * weights
     if len(values) > _MAX_UNITS:
         # Random bundles of rows are as independent as the rows, and far fewer to draw.

@@ -134,7 +134,7 @@ def brier_decomposition(
         [0.185, 0.06, 0.125, 0.25]
     """
     predictions = read(probs, labels, options)
-    weights = to_host(predictions.counts)
+    weights = to_host(predictions.row_weights)
     # Isotonic regression is sequential, so each column goes to the host in turn.
     parts = [
         _decompose(to_host(forecasts), to_host(outcomes), weights)

@@ -56,7 +56,7 @@ def class_tally(sums: Tensor, rows: Predictions) -> Tensor:
         classes = torch.arange(rows.classes, device=sums.device)
         for chunk in rows.chunks():
             probs = chunk.probs()
-            columns = chunk.labels[:, None] == classes, chunk.counts[:, None], classes
+            columns = chunk.labels[:, None] == classes, chunk.row_weights[:, None], classes
             outcomes, weights, sets = (x.expand_as(probs).flatten() for x in columns)
             tally(sums, Pairs(probs.flatten(), outcomes, weights), sets)
     else:

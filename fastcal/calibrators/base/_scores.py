@@ -7,19 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Predictions, to_host, two_columns
+from fastcal._core import MOST_COUNTED, Predictions, to_host, two_columns
 from fastcal.metrics import with_stats
 from fastcal.ops import is_readable
-
-_MOST_WEIGHT = 1e15  # past it, float64 cannot count one row more
 
 
 def as_counts(weights: Tensor) -> Tensor:
     """Scales weights up to a mean of at least 1, since a fit reads them as numbers of rows."""
     mean = float((weights / weights.max()).mean() * weights.max())
-    if mean > _MOST_WEIGHT / len(weights):
+    if mean > MOST_COUNTED / len(weights):
         raise ValueError(
-            f"sample_weight counts rows, and must add up to at most {_MOST_WEIGHT:g}, got a mean "
+            f"sample_weight counts rows, and must add up to at most {MOST_COUNTED:g}, got a mean "
             f"of {mean:g}. Divide it by its mean."
         )
     return weights / min(mean, 1)
@@ -99,4 +97,4 @@ def in_fixed_order(rows: Predictions, keys: Tensor | None = None) -> Predictions
     if keys is None:
         floor = log_floor(rows)
         keys = torch.cat([content_keys(Scores.of(x).log_probs(floor)) for x in rows.chunks()])
-    return rows.take(np.lexsort([*map(to_host, (rows.counts, keys, rows.labels))]))
+    return rows.take(np.lexsort([*map(to_host, (rows.row_weights, keys, rows.labels))]))

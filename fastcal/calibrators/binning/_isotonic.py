@@ -120,7 +120,7 @@ class Isotonic(Calibrator, name="isotonic"):
         self._smoothing_ = check_number("smoothing", self.smoothing, 0, 1)
 
         odds, hits = log_odds(Scores.of(examples).probs()), outcomes(examples)
-        weights = examples.counts.numpy()
+        weights = examples.row_weights.numpy()
         if self._pooled_:
             odds, hits = odds.reshape(-1, 1), hits.reshape(-1, 1)
             weights = weights.repeat(examples.classes)

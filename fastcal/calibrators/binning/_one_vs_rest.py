@@ -82,7 +82,7 @@ def ties_by_table(examples: Predictions) -> Iterator[Ties]:
     """Leaves out the rows where a mask settles the answer, which may be all of them."""
     tables, masked = count_tables(examples), masked_classes(examples)
     odds = by_table(log_odds(Scores.of(examples).probs()), tables).numpy()
-    hits, weights = by_table(outcomes(examples), tables).numpy(), examples.counts.numpy()
+    hits, weights = by_table(outcomes(examples), tables).numpy(), examples.row_weights.numpy()
     if masked is not None:
         masked = masked | ((~masked).sum(1, keepdim=True) == 1)
     for table in range(tables):

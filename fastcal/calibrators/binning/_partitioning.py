@@ -122,7 +122,7 @@ class IterativePartitioning(Calibrator, name="irp"):
 
     def _fit_line(self, examples: Predictions) -> Array:
         odds = log_odds(Scores.of(examples).probs())[:, 1]
-        ties = pool_ties(odds.numpy(), examples.labels.numpy() == 1, examples.counts.numpy())
+        ties = pool_ties(odds.numpy(), examples.labels.numpy() == 1, examples.row_weights.numpy())
         starts, values = plateaus(ties)
         cuts = odds_between(ties.highest[starts[1:] - 1], ties.lowest[starts[1:]])
         self._cuts_, self.n_regions_ = np.append(cuts, np.inf), len(values)
@@ -144,7 +144,7 @@ class IterativePartitioning(Calibrator, name="irp"):
                 f"{len(examples)}. Lower n_candidates, or use Isotonic."
             )
         examples = in_fixed_order(examples)
-        probs, weights = _untied(Scores.of(examples)).numpy(), examples.counts.numpy()
+        probs, weights = _untied(Scores.of(examples)).numpy(), examples.row_weights.numpy()
         points = simplex_grid(classes, steps) if steps else _sample(probs, weights, count, random)
         with LateProgress("Partitioning") as progress:
             tree = grow(probs, outcomes(examples).numpy() * weights[:, None], points, progress)

@@ -146,7 +146,7 @@ class BrenierIsotonic(Calibrator, name="brenier"):
             )
 
         options = {name: getattr(self, name) for name in ("n_cells", "n_init", "random_state")}
-        fit = brenier.fit(points, targets, examples.counts.numpy(), **options)
+        fit = brenier.fit(points, targets, examples.row_weights.numpy(), **options)
         columns = 2 if examples.classes == 2 else 1  # that each column of the targets stands for
         self.support_, self.objective_ = _on_simplex(fit.support), columns * fit.objective
         self.cv_errors_ = None if fit.cv_errors is None else fit.cv_errors * [1, columns]
@@ -165,7 +165,7 @@ class BrenierIsotonic(Calibrator, name="brenier"):
 
 
 def _lost_accuracy(examples: Predictions, fitted: Array, cells: int) -> list[Warning]:
-    labels, weights = examples.labels.numpy(), examples.counts.numpy()
+    labels, weights = examples.labels.numpy(), examples.row_weights.numpy()
     # A class seen once stands for those not seen, which no cell predicts.
     is_learnt = np.bincount(labels, weights)[labels] > 1
     before = weights @ (Scores.of(examples).raw.numpy().argmax(1) == labels) / examples.total

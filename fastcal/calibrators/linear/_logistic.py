@@ -80,7 +80,7 @@ class _LogisticScaling(Calibrator):
         own, rest = _own_and_rest(clipped_logs(scores, self._floor_, self._clip_))
         terms = [*self._curve.terms(own.T, rest.T), torch.ones_like(own.T)]
         classes = torch.arange(chunk.classes, device=own.device)[-own.shape[1] :, None]
-        weights = chunk.counts.expand(len(classes), -1)
+        weights = chunk.row_weights.expand(len(classes), -1)
         if self._masks_:  # rows that a mask decides teach nothing, unless there are no others
             masked = scores.raw == -math.inf
             is_decided = masked | ((~masked).sum(1, keepdim=True) == 1)

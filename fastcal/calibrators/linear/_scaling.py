@@ -98,7 +98,7 @@ class _Scaling(Calibrator):
         def batch(chunk: Predictions) -> Batch:
             scores = Scores.of(chunk)
             masked = scores.raw == -math.inf if masks and scores.raw.min() == -math.inf else None
-            shares = chunk.counts[:, None] / total
+            shares = chunk.row_weights[:, None] / total
             return Batch(features(scores), masked, chunk.labels[:, None], shares)
 
         def slopes_of(params: Tensor) -> Tensor:

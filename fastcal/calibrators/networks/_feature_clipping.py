@@ -38,7 +38,7 @@ def _sweep(
     """
     # With the largest rows first, those that are still clipped are always a prefix.
     examples = examples.take(examples.gather().abs().amax(1).argsort(descending=True, stable=True))
-    features, weights = examples.gather().double().numpy(), examples.counts.numpy()
+    features, weights = examples.gather().double().numpy(), examples.row_weights.numpy()
     columns = np.ascontiguousarray(weight.T)
     free, slope = np.tile(bias, (len(features), 1)), np.sign(features) @ columns
 

@@ -52,7 +52,7 @@ class AnchoredAdapter(Calibrator):
             max_epochs=check_integer("max_epochs", self.max_epochs, 1),
         )
         random = generator(self.random_state)
-        labels, weights = examples.labels, examples.counts
+        labels, weights = examples.labels, examples.row_weights
 
         def common_nll(log_factors: Tensor) -> float:
             scaled = net.multiplied(family, raw, log_factors[:, None], masked)

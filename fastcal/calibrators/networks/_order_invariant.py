@@ -126,7 +126,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
         random = generator(self.random_state)
 
         examples = in_fixed_order(examples)
-        floor, weights, masked = log_floor(examples), examples.counts, masked_classes(examples)
+        floor, weights, masked = log_floor(examples), examples.row_weights, masked_classes(examples)
         ordered, classes = _depths(Scores.of(examples).log_probs(floor)).sort(dim=-1, stable=True)
         ranks = (classes == examples.labels[:, None]).nonzero()[:, 1]
         masked = None if masked is None else masked.gather(1, classes)

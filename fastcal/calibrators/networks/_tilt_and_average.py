@@ -151,7 +151,7 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
 
         # The search is nearly all matrix products, and float32 halves their time.
         features, bias = examples.gather().float(), torch.from_numpy(self.bias_)
-        least, weights, accuracies = np.inf, examples.counts.numpy(), {}
+        least, weights, accuracies = np.inf, examples.row_weights.numpy(), {}
         self.angle_, self.weight_ = 0.0, weight
         with LateProgress("Tilting") as progress:
             for done, angle in enumerate(angles, 1):

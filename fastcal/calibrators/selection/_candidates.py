@@ -74,7 +74,7 @@ def named(
             check_choice("candidates", method, [*names(), *isotonics])
             chosen = isotonics.get(method, method)
         calibrator = make(chosen, examples.from_logits, random_state)
-        if not calibrator._takes_weights and (examples.counts != 1).any():
+        if not calibrator._takes_weights and (examples.row_weights != 1).any():
             raise TypeError(f"{type(calibrator).__name__} cannot take sample_weight")
         if not isinstance(calibrator, Identity):
             candidates[method if isinstance(method, str) else " ".join(repr(method).split())] = (

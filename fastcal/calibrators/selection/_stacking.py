@@ -52,7 +52,7 @@ class Forecasts:
     @staticmethod
     def of(probs: Tensor, rows: Predictions, scoring: str) -> "Forecasts":
         """From probabilities [K, N, C]."""
-        count, shares = len(probs), to_host(rows.counts) / rows.total
+        count, shares = len(probs), to_host(rows.row_weights) / rows.total
         chosen = to_host(probs.gather(2, rows.labels.expand(count, -1)[..., None])[..., 0])
 
         def implied_nll_variance(blend: Array) -> Array:
@@ -78,7 +78,7 @@ class Forecasts:
 
         With Z(b) the sum of e^(b u) over a row, the sum of p_k p_l is Z(b_k + b_l) / Z(b_k) Z(b_l).
         """
-        count, shares = len(rates[0]), to_host(rows.counts) / rows.total
+        count, shares = len(rates[0]), to_host(rows.row_weights) / rows.total
         chosen, (products, triples) = (
             np.empty((count, len(rows))),
             np.empty((2, count, count, len(rows))),
