@@ -16,10 +16,15 @@ from fastcal._core import (
     Seed,
     as_floats,
     as_numbers,
+    check_devices,
+    check_has_rows,
     class_names,
     generator,
     one_per_row,
     plain_torch,
+    read_scores,
+    scaled_to_one,
+    with_labels,
     write_bytes,
 )
 from fastcal._report._findings import Settings, find
@@ -27,7 +32,7 @@ from fastcal._report._page import as_fragment, as_page
 from fastcal._report._parts import Grouping, read_groups
 from fastcal._report._terminal import as_text
 from fastcal.calibrators import Calibrator, make
-from fastcal.metrics import Bandwidth, Options, check_bins, read, read_grouping
+from fastcal.metrics import USUAL_STATS, Bandwidth, check_bins, read_grouping, with_stats
 from fastcal.ops import check_bandwidth
 
 Groups = Data | Mapping[Any, Data]
@@ -51,20 +56,32 @@ def _settings(
     return Settings(title, int(bins), bandwidth, method, seed)
 
 
-def _read_confidence(confidence: Data, correct: Data) -> Predictions:
-    given = as_floats("confidence", confidence)
-    given = one_per_row("confidence", given, given.shape[:1], ". For whole rows, use report")
-    hits = one_per_row("correct", as_numbers("correct", correct), given.shape)
-    if len(given) == 0:
+def _read(
+    probs: Data, labels: Data, from_logits: bool = False, class_dim: int | None = None, **given: Any
+) -> Predictions:
+    check_devices(probs=probs, labels=labels, sample_weight=given.get("sample_weight"))
+    rows = read_scores("probs", probs, from_logits, class_dim, labels)
+    rows = with_labels(rows, probs, labels, **given)
+    check_has_rows("probs", rows)
+    if rows.weights is not None:
+        rows = rows.replace(weights=scaled_to_one(rows.weights))
+    return with_stats(rows, USUAL_STATS)
+
+
+def _read_confidence(confidence: Data, correct: Data, **given: Any) -> Predictions:
+    scores = as_floats("confidence", confidence)
+    scores = one_per_row("confidence", scores, scores.shape[:1], ". For whole rows, use report")
+    hits = one_per_row("correct", as_numbers("correct", correct), scores.shape)
+    if len(scores) == 0:
         raise ValueError("confidence has no rows; expected at least one")
     for name, values, is_good, expected in (
-        ("confidence", given, (given >= 0) & (given <= 1.0001), "from 0 to 1"),
+        ("confidence", scores, (scores >= 0) & (scores <= 1.0001), "from 0 to 1"),
         ("correct", hits, (hits == 0) | (hits == 1), "true or false, or 1 or 0"),
     ):
         if not is_good.all():
             row = is_good.argmin()
             raise ValueError(f"{name} must be {expected}, got {values[row]} in row {row}")
-    return read(given, hits, {})
+    return _read(scores, hits, **given)
 
 
 class Report:
@@ -85,6 +102,8 @@ class Report:
         *,
         predicted: Data | None = None,
         groups: Groups | None = None,
+        counts: Data | None = None,
+        clusters: Data | None = None,
         title: str | None = None,
         bins: int = 15,
         bandwidth: Bandwidth = "median",
@@ -99,7 +118,8 @@ class Report:
             predicted: [N] names of the predicted classes, to find the worst of them.
         """
         settings = _settings(title, bins, bandwidth, method, random_state)
-        rows, classes = _read_confidence(confidence, correct), None
+        rows = _read_confidence(confidence, correct, counts=counts, clusters=clusters)
+        classes = None
         if predicted is not None:
             classes = Grouping(None, *read_grouping("predicted", predicted, rows))
         return cls(find(rows, None, classes, read_groups(groups, rows), settings))
@@ -145,6 +165,8 @@ def report(
     classes: Data | None = None,
     groups: Groups | None = None,
     sample_weight: Data | None = None,
+    counts: Data | None = None,
+    clusters: Data | None = None,
     ignore_index: int = IGNORE_INDEX,
     title: str | None = None,
     bins: int = 15,
@@ -165,6 +187,8 @@ def report(
         classes: The name of each column.
         groups: A name for each row, or a mapping or frame of such columns.
         sample_weight: How much each row counts. A row stays one observation.
+        counts: How many observations each row stands for, as if it were repeated.
+        clusters: A name for each row, shared by rows that are not independent, such as a patient's.
         ignore_index: Rows with this label are left out.
         title: The heading.
         bins: Of the binned errors and the diagram.
@@ -177,13 +201,16 @@ def report(
         'Overconfident by 15.0 percentage points.'
     """
     settings = _settings(title, bins, bandwidth, method, random_state)
-    options = Options(
-        from_logits=from_logits,
-        class_dim=class_dim,
+    rows = _read(
+        probs,
+        labels,
+        from_logits,
+        class_dim,
         classes=classes,
         sample_weight=sample_weight,
+        counts=counts,
+        clusters=clusters,
         ignore_index=ignore_index,
     )
-    rows = read(probs, labels, options)
     groupings = read_groups(groups, rows)
     return Report(find(rows, class_names(rows, probs), None, groupings, settings))
