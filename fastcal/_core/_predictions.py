@@ -18,11 +18,24 @@ _CPU_CHUNK, _DEVICE_CHUNK = 2**18, 2**24
 
 
 class Pairs(NamedTuple):
-    """Forecasts of an event in float64, whether it happened, and the weights if there are any."""
+    """Forecasts of an event in float64 and whether it happened. The rest is as in Predictions."""
 
     forecasts: Tensor
     outcomes: Tensor
     weights: Tensor | None = None
+    counts: Tensor | None = None
+    clusters: Tensor | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return _is_plain(self.weights, self.counts, self.clusters)
+
+
+def _is_plain(weights: Tensor | None, counts: Tensor | None, clusters: Tensor | None) -> bool:
+    if clusters is not None or weights is None or not len(weights):
+        return clusters is None
+    least, most = (weights if counts is None else weights / counts).aminmax()
+    return bool(most - least <= 1e-14 * most)
 
 
 def row_slices(rows: int, width: float, on_cpu: bool = True) -> Iterator[slice]:
@@ -163,6 +176,11 @@ class Predictions:
         return len(self) if self.counts is None else int(self.counts.sum())
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the observations are independent, and all weigh the same."""
+        return _is_plain(self.weights, self.counts, self.clusters)
+
+    @property
     def square_weights(self) -> Tensor:
         """For each row, the sum of the squared weights of the observations that it stands for."""
         squares = self.row_weights.square()
@@ -227,12 +245,15 @@ class Predictions:
             raise ValueError(f"level 'positive' needs two classes, got {self.classes}")
         return level
 
+    def paired(self, forecasts: Tensor, outcomes: Tensor) -> Pairs:
+        return Pairs(forecasts, outcomes, self.weights, self.counts, self.clusters)
+
     def pairs(self, level: str) -> Iterator[Pairs]:
         """One set of pairs, or at the marginal level one for each class."""
         if level == "positive":
-            yield Pairs(self.column(1), self.labels == 1, self.weights)
+            yield self.paired(self.column(1), self.labels == 1)
         elif level == "top_label":
-            yield Pairs(self.stats["confidence"], self.labels == self.predicted, self.weights)
+            yield self.paired(self.stats["confidence"], self.labels == self.predicted)
         else:
             for index, column in enumerate(self.columns()):
-                yield Pairs(column, self.labels == index, self.weights)
+                yield self.paired(column, self.labels == index)

@@ -19,7 +19,6 @@ ignore_index:
 
 from fastcal.metrics._accumulator import Accumulator
 from fastcal.metrics._bins import (
-    Totals,
     bin_totals,
     check_bins,
     group_totals,
@@ -36,7 +35,6 @@ from fastcal.metrics._chance import noise_floors, pvalues
 from fastcal.metrics._copies import with_copies
 from fastcal.metrics._ece import (
     ReliabilityBins,
-    binomial_interval,
     classwise_ece,
     ece,
     ece_by_class,
@@ -52,13 +50,13 @@ from fastcal.metrics._groups import ece_by_group, group_ece, group_y_ece, read_g
 from fastcal.metrics._individual import mpaic_delta, mpaic_error, pacc_bound, paic_bound
 from fastcal.metrics._kce import kce, kce_upper_bound, skce
 from fastcal.metrics._kernel_problem import MOST_WIDENED, Bandwidth, kernel_problem
+from fastcal.metrics._mean_interval import Interval, mean_interval
 from fastcal.metrics._noise_floor import ece_noise_floor
 from fastcal.metrics._plugin_kce import plugin_kce
 from fastcal.metrics._ranking import auc, auc_and_average_precision, average_precision
 from fastcal.metrics._reading import USUAL_STATS, Options, bad_rows, check_scores, read, with_stats
 from fastcal.metrics._redraw import redraw_work
 from fastcal.metrics._score_intervals import (
-    Interval,
     accuracy_interval,
     brier_interval,
     nll_interval,
@@ -72,6 +70,7 @@ from fastcal.metrics._scores import (
     nll,
 )
 from fastcal.metrics._smooth import smooth_ece
+from fastcal.metrics._totals import Totals, binomial_interval
 
 __all__ = [
     "Accumulator",

@@ -21,9 +21,10 @@ from fastcal._core import (
     plain_torch,
     read_names,
 )
-from fastcal.metrics._bins import Totals, check_bins, over_sets
+from fastcal.metrics._bins import check_bins, over_sets
 from fastcal.metrics._reading import USUAL_STATS, read_batch, with_stats
 from fastcal.metrics._scores import ZERO_PROBABILITY, hits, impossible_loss
+from fastcal.metrics._totals import Totals
 from fastcal.ops import class_tally, new_sums, row_pass, tally
 
 _WEIGHT_RANGE = 1e100  # batches cannot each be rescaled, and weights get squared

@@ -1,6 +1,4 @@
-"""Sums of forecasts and outcomes by bin, from which every binned error follows."""
-
-import dataclasses
+"""Puts pairs of forecast and outcome into bins, and adds them up."""
 
 import numpy as np
 import torch
@@ -18,7 +16,8 @@ from fastcal._core import (
     to_host,
 )
 from fastcal.metrics._reading import with_stats
-from fastcal.ops import BIN_FIELDS, class_tally, new_sums, tally
+from fastcal.metrics._totals import Totals, Units
+from fastcal.ops import class_tally, new_sums, tally
 
 NORMS = ("l1", "l2", "max")
 _MAX_BINS, _MAX_CELLS = 10**6, 10**8
@@ -31,63 +30,6 @@ def check_bins(bins: int, sets: int = 1) -> None:
             f"bins must be at most {min(_MAX_BINS, _MAX_CELLS // sets)} here, got {bins}. "
             "smooth_ece needs no bins."
         )
-
-
-def _ratio(numerator: Array, denominator: Array) -> Array:
-    return numerator / np.where(denominator > 0, denominator, np.inf)
-
-
-@dataclasses.dataclass(frozen=True)
-class Totals:
-    """Sums [sets, bins] on the host, over pairs of weight w, forecast f and outcome o.
-
-    Brief totals have only the first two, which are enough for ``errors``.
-    """
-
-    gap: Array  # w (o - f)
-    weight: Array  # w
-    forecast: Array  # w f
-    outcome: Array  # w o
-    square: Array  # w^2
-    square_outcome: Array  # w^2 o
-    rows: Array  # 1
-
-    @staticmethod
-    def of(sums: Tensor) -> "Totals":
-        """The one transfer to the host, of what ``ops.tally`` has added up."""
-        fields = [*to_host(sums).transpose(2, 0, 1)]
-        return Totals(*fields, *[np.empty(0)] * (len(BIN_FIELDS) - len(fields)))
-
-    @property
-    def shares(self) -> Array:
-        return _ratio(self.weight, self.weight.sum(-1, keepdims=True))
-
-    @property
-    def frequencies(self) -> Array:
-        return _ratio(self.outcome, self.weight)
-
-    @property
-    def gaps(self) -> Array:
-        return _ratio(self.gap, self.weight)
-
-    @property
-    def effective_rows(self) -> Array:
-        return _ratio(self.weight**2, self.square)
-
-    def errors(self, norm: str) -> Array:
-        """Each set's error. That of ``"l2"`` is still squared."""
-        if norm == "l1":
-            return _ratio(np.abs(self.gap).sum(-1), self.weight.sum(-1))
-        return np.abs(self.gaps).max(-1) if norm == "max" else (self.shares * self.gaps**2).sum(-1)
-
-    def debiased_squares(self) -> Array:
-        """Each set's squared L2 error, less each bin's sampling variance."""
-        # This is the weighted mean over pairs i != j of (o_i - mean)(o_j - mean).
-        mean, misses = _ratio(self.forecast, self.weight), self.square - self.square_outcome
-        own = self.square_outcome * (1 - mean) ** 2 + misses * mean**2
-        pairs = self.weight**2 - self.square
-        pairs[pairs < 1e-9 * self.square] = 0  # one row, or one that outweighs the rest by far
-        return (self.shares * _ratio(self.gap**2 - own, pairs)).sum(-1)
 
 
 def over_sets(errors: Array, norm: str) -> Array:
@@ -106,9 +48,11 @@ def width_bins(forecasts: Array, bins: int) -> Array:
     return reference.bin_indices(as_tensor(forecasts).double(), bins).numpy()
 
 
-def mass_edges(forecasts: Tensor, weights: Tensor | None, bins: int) -> Array:
+def mass_edges(
+    forecasts: Tensor, weights: Tensor | None, bins: int, counts: Tensor | None = None
+) -> Array:
     """``bins + 1`` edges with equal numbers of rows between them. Ties can leave a bin empty."""
-    rows = len(forecasts)
+    rows = len(forecasts) if counts is None else int(counts.sum())
     size, longer = divmod(rows, bins)
     cuts = np.arange(1, bins) * size + np.minimum(np.arange(1, bins), longer)
     sides = torch.from_numpy(np.stack([cuts - 1, cuts])).to(forecasts.device)
@@ -116,10 +60,9 @@ def mass_edges(forecasts: Tensor, weights: Tensor | None, bins: int) -> Array:
         ordered = sorted_values(forecasts)
     else:
         ordered, order = forecasts.sort()
-        sides = torch.searchsorted(
-            (weights / weights.mean())[order].cumsum(0), sides.double() + 0.5
-        )
-    low, high = to_host(ordered[sides.clamp(max=rows - 1)])
+        running = (weights / (weights.sum() / rows))[order].cumsum(0)
+        sides = torch.searchsorted(running, sides.double() + 0.5)
+    low, high = to_host(ordered[sides.clamp(max=len(ordered) - 1)])
     middles = (low + high) / 2
     middles = np.where(middles < high, middles, low)  # two neighbouring floats have no middle
     top = max(float(ordered[-1]), 1)
@@ -131,7 +74,7 @@ def bin_pairs(pairs: Pairs, bins: int, binning: str) -> tuple[Tensor, Array]:
     check_choice("binning", binning, ("width", "mass"))
     if binning == "width":
         return reference.bin_indices(pairs.forecasts, bins), width_edges(bins)
-    edges = mass_edges(pairs.forecasts, pairs.weights, bins)
+    edges = mass_edges(pairs.forecasts, pairs.weights, bins, pairs.counts)
     inner = torch.from_numpy(edges[1:-1]).to(pairs.forecasts.device)
     return torch.bucketize(pairs.forecasts.contiguous(), inner), edges
 
@@ -139,6 +82,10 @@ def bin_pairs(pairs: Pairs, bins: int, binning: str) -> tuple[Tensor, Array]:
 def sums_by_bin(pairs: Pairs, indices: Tensor, bins: int) -> Tensor:
     """Sums [1, bins, fields] of pairs whose bins are given."""
     return tally(new_sums(indices, bins, 1), pairs, indices).transpose(0, 1)
+
+
+def _units(pairs: Pairs, bins: int, binning: str) -> Units:
+    return Units.of(pairs, bin_pairs(pairs, bins, binning)[0], 1, bins)
 
 
 def _is_valid_vector(rows: Predictions) -> bool:
@@ -162,10 +109,15 @@ def bin_totals(
     check_bins(bins, sets)
     stats = ["confidence", "predicted" if level == "top_label" else "maximum"]
     stats = stats[:1] if level == "positive" and not predictions.from_logits else stats
+    units = None
+    if not brief and not predictions.is_plain:
+        predictions = with_stats(predictions, stats)
+        parts = [_units(pairs, bins, binning) for pairs in predictions.pairs(level)]
+        units = Units._make(map(np.concatenate, zip(*parts, strict=True)))
     if binning != "width":
         each = with_stats(predictions, stats).pairs(level)
         return Totals.of(
-            torch.cat([sums_by_bin(p, bin_pairs(p, bins, binning)[0], bins) for p in each])
+            torch.cat([sums_by_bin(p, bin_pairs(p, bins, binning)[0], bins) for p in each]), units
         )
     sums = new_sums(predictions.labels, sets, bins, brief)
     for chunk in predictions.chunks(1):
@@ -173,10 +125,15 @@ def bin_totals(
             chunk if level == "positive" and _is_valid_vector(chunk) else with_stats(chunk, stats)
         )
         class_tally(sums, rows) if level == "marginal" else tally(sums, next(rows.pairs(level)))
-    return Totals.of(sums)
+    return Totals.of(sums, units)
 
 
 def group_totals(pairs: Pairs, codes: Tensor | None, groups: int, bins: int) -> Totals:
     """The totals of each group, whose index ``codes`` gives for each pair."""
     check_bins(bins, groups)
-    return Totals.of(tally(new_sums(pairs.forecasts, groups, bins), pairs, codes))
+    sums = tally(new_sums(pairs.forecasts, groups, bins), pairs, codes)
+    if pairs.is_plain:
+        return Totals.of(sums)
+    cells = reference.bin_indices(pairs.forecasts, bins)
+    cells = cells if codes is None else cells + bins * codes.to(cells.device)
+    return Totals.of(sums, Units.of(pairs, cells, groups, bins))

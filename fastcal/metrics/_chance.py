@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainc, chdtrc, gammaln, xlog1py, xlogy
 
 from fastcal._core import Array
-from fastcal.metrics._bins import Totals
+from fastcal.metrics._totals import Totals
 
 _NEAR = 1e-12  # keeps a forecast of 0 or 1 off the poles
 

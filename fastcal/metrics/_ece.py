@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import betaincinv
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -21,12 +20,10 @@ from fastcal._core import (
 )
 from fastcal.metrics._bins import (
     NORMS,
-    Totals,
     bin_pairs,
     bin_totals,
     check_bins,
     over_sets,
-    sums_by_bin,
 )
 from fastcal.metrics._reading import Options, metric, read
 from fastcal.ops import new_sums, tally
@@ -161,13 +158,6 @@ def simplex_ece(probs: Data, labels: Data, *, edges: int = 15, **options: Unpack
     return float(sum(gaps)) / predictions.total
 
 
-def binomial_interval(share: Array, rows: Array, confidence: float) -> tuple[Array, Array]:
-    """Clopper and Pearson's exact one."""
-    tail, successes, failures = (1 - confidence) / 2, share * rows, (1 - share) * rows
-    low = np.where(successes > 0, betaincinv(successes, failures + 1, tail), 0)
-    return low, np.where(failures > 0, betaincinv(successes + 1, failures, 1 - tail), 1)
-
-
 class ReliabilityBins(NamedTuple):
     """One entry for each bin that holds a row."""
 
@@ -214,8 +204,8 @@ def reliability_bins(
         check_choice("level", level, ("positive", "top_label"))
     predictions = read(probs, labels, options)
     (pairs,) = predictions.pairs(predictions.level(level))
-    indices, edges = bin_pairs(pairs, bins, binning)
-    totals = Totals.of(sums_by_bin(pairs, indices, bins))
+    edges = bin_pairs(pairs, bins, binning)[1]
+    totals = bin_totals(predictions, level, bins, binning)
     filled = totals.rows > 0
     frequency = totals.frequencies[filled]
     columns = (
@@ -224,6 +214,6 @@ def reliability_bins(
         totals.rows[filled].astype(np.int64),
         totals.forecast[filled] / totals.weight[filled],
         frequency,
-        *binomial_interval(frequency, totals.effective_rows[filled], confidence),
+        *(ends[filled] for ends in totals.intervals(confidence)),
     )
     return ReliabilityBins(*(in_kind(column, predictions.device) for column in columns))

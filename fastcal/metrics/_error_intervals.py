@@ -15,8 +15,8 @@ from fastcal._core import Array, Data, check_confidence, to_host
 from fastcal.metrics._bins import bin_totals, over_sets
 from fastcal.metrics._kce import check_pairs
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
+from fastcal.metrics._mean_interval import Interval
 from fastcal.metrics._reading import Options, metric, read
-from fastcal.metrics._score_intervals import Interval
 from fastcal.ops import MAX_WORK, detailed_sums
 
 

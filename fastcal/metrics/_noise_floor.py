@@ -20,8 +20,9 @@ from fastcal._core import (
     row_slices,
     to_host,
 )
-from fastcal.metrics._bins import NORMS, Totals, bin_pairs, check_bins, over_sets, sums_by_bin
+from fastcal.metrics._bins import NORMS, bin_pairs, check_bins, over_sets, sums_by_bin
 from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._totals import Totals
 
 # A bin whose outcomes have this variance, in units of the largest squared weight, has a sum so near
 # normal that the mean of its gap is off by under 1e-4 of itself.

@@ -39,6 +39,8 @@ class Options(LabelOptions, total=False):
     """What every metric takes beside its own options."""
 
     sample_weight: Data | None
+    counts: Data | None
+    clusters: Data | None
 
 
 # The default and the meaning of each.
@@ -54,6 +56,8 @@ _SHARED = {
     "classes": (None, "The label of each class, if the labels are not 0 to C - 1."),
     "ignore_index": (IGNORE_INDEX, "Rows with this label are left out, whatever they hold."),
     "sample_weight": (None, "How much each row counts. A row stays one observation."),
+    "counts": (None, "How many observations each row stands for, as if it were repeated."),
+    "clusters": (None, "A name for each row, shared by rows that are not independent."),
 }
 _SHARED_ARGUMENTS = """Arguments that all metrics share:
     probs: Probabilities of shape [..., C], or [N] for the probability of class 1.
@@ -135,7 +139,8 @@ def read_batch(
     **options: Any,
 ) -> Predictions:
     """Parses a batch, which may have no rows. The values of its scores are still to be checked."""
-    check_devices(**{name: probs}, labels=labels, sample_weight=options.get("sample_weight"))
+    by_row = {key: options.get(key) for key in ("sample_weight", "counts", "clusters")}
+    check_devices(**{name: probs}, labels=labels, **by_row)
     rows = read_scores(name, probs, from_logits, class_dim, labels)
     return with_labels(rows, probs, labels, **options)
 

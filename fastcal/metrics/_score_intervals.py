@@ -1,57 +1,28 @@
-"""Percentile bootstrap intervals, which suit means over rows but not calibration errors."""
+"""Intervals for accuracy and the proper scores."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal._core import (
-    Data,
-    Predictions,
-    Seed,
-    check_confidence,
-    check_integer,
-    generator,
-    row_slices,
-    to_host,
-)
-from fastcal.metrics._ece import binomial_interval
+from fastcal._core import Data, Predictions, Seed
+from fastcal.metrics._mean_interval import Interval, mean_interval
 from fastcal.metrics._reading import Options, metric, read
 from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses
-
-_MAX_UNITS = 2000
-
-
-class Interval(NamedTuple):
-    """An estimate, and the ends of its confidence interval."""
-
-    estimate: float
-    low: float
-    high: float
+from fastcal.metrics._totals import binomial_interval
 
 
-def _bootstrap(
-    predictions: Predictions, values: Tensor, confidence: float, draws: int, random_state: Seed
-) -> Interval:
-    check_confidence(confidence)
-    check_integer("draws", draws, 2)
-    random, estimate = generator(random_state), predictions.mean(values)
-    if math.isinf(estimate):  # one impossible label settles it
-        return Interval(estimate, estimate, estimate)
-    weights = to_host(predictions.row_weights)
-    sums = to_host(values) * weights
-    if len(values) > _MAX_UNITS:
-        # Random bundles of rows are as independent as the rows, and far fewer to draw.
-        bundles = random.permutation(len(values)) % _MAX_UNITS
-        sums, weights = np.bincount(bundles, sums), np.bincount(bundles, weights)
-    means = np.empty(draws)
-    for part in row_slices(draws, len(sums)):
-        drawn = random.integers(len(sums), size=(len(means[part]), len(sums)))
-        means[part] = sums[drawn].sum(1) / weights[drawn].sum(1)
-    low, high = np.quantile(means, [(1 - confidence) / 2, (1 + confidence) / 2]).tolist()
-    return Interval(estimate, min(low, estimate), max(high, estimate))
+def _other_chances(rows: Predictions) -> Tensor:
+    """The probability of the top label in a wrong row, and of a mean other one in a right row."""
+    others = -torch.expm1(-rows.stats["nll"]) / (rows.classes - 1)
+    return others.clamp_(min=0).where(hits(rows), rows.stats["confidence"])
+
+
+def _within(interval: Interval, most: float) -> Interval:
+    estimate, low, high = interval
+    return Interval(estimate, max(low, min(estimate, 0.0)), min(high, max(estimate, most)))
 
 
 @metric
@@ -64,9 +35,9 @@ def accuracy_interval(
     random_state: Seed = None,
     **options: Unpack[Options],
 ) -> Interval:
-    """:func:`accuracy` with a percentile bootstrap interval.
+    """:func:`accuracy` with the exact binomial interval.
 
-    It is widened to the exact binomial one, since a bootstrap sees no risk where no row is wrong.
+    With weights or clusters it is the bootstrap of :func:`nll_interval`, which extends that one.
 
     Args:
         confidence: The interval's coverage, between 0 and 1.
@@ -77,12 +48,15 @@ def accuracy_interval(
         An :class:`Interval` of ``estimate``, ``low`` and ``high``.
     """
     predictions = read(probs, labels, options)
-    estimate, low, high = _bootstrap(
-        predictions, hits(predictions), confidence, draws, random_state
+    right = hits(predictions).double()
+    found = mean_interval(
+        predictions, right, 1 - right, confidence=confidence, draws=draws, random_state=random_state
     )
-    rows = predictions.effective_rows
-    exact_low, exact_high = binomial_interval(np.array(estimate), np.array(rows), confidence)
-    return Interval(estimate, min(low, float(exact_low)), max(high, float(exact_high)))
+    if not predictions.is_plain:
+        return _within(found, 1.0)
+    trials = np.array(predictions.observations)
+    low, high = binomial_interval(np.array(found.estimate), trials, confidence)
+    return Interval(found.estimate, float(low), float(high))
 
 
 @metric
@@ -96,7 +70,10 @@ def nll_interval(
     zero_probability: float = ZERO_PROBABILITY,
     **options: Unpack[Options],
 ) -> Interval:
-    """:func:`nll` with a percentile bootstrap interval. With few wrong rows it is too narrow.
+    """:func:`nll` with a bootstrap interval that allows for errors which the sample lacks.
+
+    Each end adds one row to a Bayesian bootstrap: for the upper one, a row that is wrong at a
+    confidence like that of the others.
 
     Args:
         confidence: The interval's coverage, between 0 and 1.
@@ -109,7 +86,12 @@ def nll_interval(
     """
     predictions = read(probs, labels, options)
     losses = log_losses(predictions, zero_probability)
-    return _bootstrap(predictions, losses, confidence, draws, random_state)
+    chances = _other_chances(predictions)
+    others = -chances.where(chances > 0, zero_probability).log()
+    found = mean_interval(
+        predictions, losses, others, confidence=confidence, draws=draws, random_state=random_state
+    )
+    return _within(found, math.inf)
 
 
 @metric
@@ -122,7 +104,7 @@ def brier_interval(
     random_state: Seed = None,
     **options: Unpack[Options],
 ) -> Interval:
-    """:func:`brier` with a percentile bootstrap interval. With few wrong rows it is too narrow.
+    """:func:`brier` with an interval like that of :func:`nll_interval`.
 
     Args:
         confidence: The interval's coverage, between 0 and 1.
@@ -133,4 +115,9 @@ def brier_interval(
         An :class:`Interval` of ``estimate``, ``low`` and ``high``.
     """
     predictions = read(probs, labels, options)
-    return _bootstrap(predictions, predictions.stats["brier"], confidence, draws, random_state)
+    scores = predictions.stats["brier"]
+    others = scores + 2 * (torch.exp(-predictions.stats["nll"]) - _other_chances(predictions))
+    found = mean_interval(
+        predictions, scores, others, confidence=confidence, draws=draws, random_state=random_state
+    )
+    return _within(found, 2.0)

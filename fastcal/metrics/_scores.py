@@ -138,6 +138,6 @@ def brier_decomposition(
     # Isotonic regression is sequential, so each column goes to the host in turn.
     parts = [
         _decompose(to_host(forecasts), to_host(outcomes), weights)
-        for forecasts, outcomes, _ in predictions.pairs(predictions.level(level))
+        for forecasts, outcomes, *_ in predictions.pairs(predictions.level(level))
     ]
     return Decomposition(*np.sum(parts, 0).tolist())

@@ -6,8 +6,8 @@ from scipy.optimize import brentq
 from typing_extensions import Unpack
 
 from fastcal._core import Data, Pairs, Predictions
-from fastcal.metrics._bins import Totals
 from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._totals import Totals
 from fastcal.ops import new_sums, tally
 
 _LEAST_SIGMA = 1e-3

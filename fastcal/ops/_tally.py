@@ -1,5 +1,6 @@
 """Adds pairs of forecast and outcome to totals by bin, on their device and without waiting."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,11 +25,28 @@ def _describe_sums(sums: Tensor) -> tuple[Any, ...]:
     return *sums.shape, sums.data_ptr()
 
 
+def _counted(
+    sums: Tensor, weights: Tensor | None, counts: Tensor, add: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """The squares and rows of counted observations are plain sums under other weights."""
+    weights = counts if weights is None else weights
+    counts = counts.where(weights != 0, 0)
+    plain, squares, rows = (
+        add(torch.zeros_like(sums), each)
+        for each in (weights, weights.square() / counts.clamp(min=1), counts)
+    )
+    return sums.add_(torch.cat([plain[..., :4], squares[..., 1:4:2], rows[..., 1:2]], -1))
+
+
 def tally(sums: Tensor, pairs: Pairs, sets: Tensor | None = None) -> Tensor:
     """Adds each pair to its bin of equal width, in its set or else the first, and returns ``sums``.
 
     Pairs of weight 0 are left out, whatever they hold.
     """
+    if pairs.counts is not None and sums.shape[-1] > 2:
+        return _counted(
+            sums, pairs.weights, pairs.counts, lambda to, w: tally(to, Pairs(*pairs[:2], w), sets)
+        )
     if not has_kernels(sums):
         for part in row_slices(len(pairs.forecasts), len(BIN_FIELDS), sums.is_cpu):
             optional = (x if x is None else x[part] for x in (pairs.weights, sets))
@@ -37,7 +55,7 @@ def tally(sums: Tensor, pairs: Pairs, sets: Tensor | None = None) -> Tensor:
     dtypes = torch.float64, torch.bool, torch.float64, torch.int64
     alive = [
         x if x is None else x.to(sums.device, dtype).contiguous()
-        for x, dtype in zip((*pairs, sets), dtypes, strict=True)
+        for x, dtype in zip((*pairs[:3], sets), dtypes, strict=True)
     ]
     kernels, context = kernels_for(sums)
     kernels.tally(context, len(pairs.forecasts), *map(address, alive), _describe_sums(sums))
@@ -49,6 +67,14 @@ def class_tally(sums: Tensor, rows: Predictions) -> Tensor:
 
     The rows need the statistics ``maximum`` and ``confidence``.
     """
+    if rows.counts is not None and sums.shape[-1] > 2:
+        single = rows.replace(counts=None)
+        return _counted(
+            sums,
+            rows.weights,
+            rows.counts,
+            lambda to, weights: class_tally(to, single.replace(weights=weights)),
+        )
     if rows.classes == 2:
         for index, pairs in enumerate(rows.pairs("marginal")):
             tally(sums[index : index + 1], pairs)

@@ -1,0 +1,126 @@
+"""An interval for a weighted mean, which allows for a rare outcome that the sample lacks.
+
+It is Rubin's Bayesian bootstrap of the independent units, with one more unit toward each end. For
+values of 0 and 1 that gives Clopper and Pearson's interval.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from fastcal._core import (
+    Array,
+    Predictions,
+    Seed,
+    check_confidence,
+    check_integer,
+    generator,
+    row_slices,
+    to_host,
+)
+from fastcal.metrics._flips import flips
+
+_MOST_DRAWN = 500  # units; the sum of those that sway the mean less is taken as normal
+
+
+class Interval(NamedTuple):
+    """An estimate, and the ends of its confidence interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+def _typical(steps: Array, counts: Array) -> float:
+    """The size of the upward steps from which their variance comes."""
+    steps = np.maximum(steps, 0)
+    squares = counts * steps**2
+    return float(squares @ steps / squares.sum()) if squares.any() else 0.0
+
+
+def _lump(weights: Array, counts: Array, clusters: Array | None) -> float:
+    """The mean weight of the unit that a bit of weight lies in."""
+    units = weights / np.sqrt(counts) if clusters is None else np.bincount(clusters, weights)
+    return float(units @ units / weights.sum())
+
+
+def _unseen_steps(rows: Predictions, shifts: Array, changes: Array) -> list[float]:
+    """How far down and up one more unit of the other outcome could move the sum.
+
+    ``shifts`` are the rows' values with that outcome less the mean, and ``changes`` less their own.
+    """
+    chances, other_weights = flips(next(rows.pairs(rows.level(None))))
+    weights, steps = to_host(rows.row_weights), []
+    counts = np.ones(len(rows)) if rows.counts is None else to_host(rows.counts)
+    clusters = None if rows.clusters is None else to_host(rows.clusters)
+    for side in (-1, 1):
+        can_move = side * changes > 0
+        moves = np.where(can_move, side * shifts, 0) * other_weights
+        moved = weights * (side * changes < 0)
+        like = moved if moved.any() else weights
+        size = _lump(like, counts, clusters)
+        seen = moved.sum() / size
+        # The forecasts say which rows are likely to go the other way. If few did, any might.
+        anywhere = moves @ weights / (weights @ can_move) if can_move.any() else 0.0
+        if math.isfinite(anywhere):
+            anywhere = max(anywhere / math.sqrt(1 + seen), _typical(moves, counts * chances))
+        steps.append(anywhere * (size / _lump(like, counts, None)) ** (1 / (1 + seen)))
+    return steps
+
+
+def mean_interval(
+    rows: Predictions,
+    values: Tensor,
+    otherwise: Tensor | None = None,
+    *,
+    per: Tensor | None = None,
+    confidence: float = 0.95,
+    draws: int = 2000,
+    random_state: Seed = None,
+) -> Interval:
+    """The weighted sum of ``values`` [N] over that of ``per``, which is 1 by default.
+
+    ``otherwise`` holds each row's value had its outcome been the other one: the other label of two,
+    or with more classes a wrong row for a right one and the reverse.
+    """
+    check_confidence(confidence)
+    check_integer("draws", draws, 2)
+    random, weights, found = generator(random_state), to_host(rows.row_weights), to_host(values)
+    bases = np.ones(len(rows)) if per is None else to_host(per)
+    masses = weights * bases
+    estimate = float(rows.weighted_sum(values)) / float(masses.sum())
+    if math.isinf(estimate):  # one impossible label settles it
+        return Interval(estimate, estimate, estimate)
+    steps, counts = weights * (found - estimate * bases), np.ones(len(rows))
+    if rows.clusters is not None:
+        clusters = to_host(rows.clusters)
+        steps, masses = (np.bincount(clusters, x)[np.unique(clusters)] for x in (steps, masses))
+        counts = np.ones(len(steps))
+    elif rows.counts is not None:
+        counts = to_host(rows.counts)
+    steps, masses = steps / counts, masses / counts
+    down, up = _typical(-steps, counts), _typical(steps, counts)
+    if otherwise is not None:
+        other = to_host(otherwise.double())
+        unseen = _unseen_steps(rows, other - estimate * bases, other - found)
+        down, up = max(down, unseen[0]), max(up, unseen[1])
+
+    variances = counts * steps**2
+    drawn = np.argpartition(-variances, min(_MOST_DRAWN, len(steps) - 1))[:_MOST_DRAWN]
+    rest = np.ones(len(steps), bool)
+    rest[drawn] = False
+    sums = random.normal(counts[rest] @ steps[rest], math.sqrt(variances[rest].sum()), draws)
+    totals = np.full(draws, counts[rest] @ masses[rest])
+    for part in row_slices(draws, len(drawn)):
+        shares = random.standard_gamma(counts[drawn], (len(sums[part]), len(drawn)))
+        sums[part] += shares @ steps[drawn]
+        totals[part] += shares @ masses[drawn]
+    extra = random.standard_exponential(draws)
+    totals += extra * (counts @ masses / counts.sum())
+    low, high = (
+        estimate + float(np.quantile((sums + step * extra) / totals, level, method="nearest"))
+        for step, level in ((-down, (1 - confidence) / 2), (up, (1 + confidence) / 2))
+    )
+    return Interval(estimate, min(low, estimate), max(high, estimate))
