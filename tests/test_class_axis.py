@@ -114,8 +114,6 @@ def test_a_bad_row_is_counted_in_the_order_of_the_labels():
 @pytest.mark.parametrize("method", calibrators.names())
 def test_a_calibrator_remembers_its_axis(method, tmp_path):
     image, table = image_and_table()
-    if not calibrators.make(method, False, 0)._takes_weights:
-        del image["sample_weight"], table["sample_weight"]
     fitted, scores = fit(image, method), image["probs"]
     rows = scores.movedim(1, -1).flatten(0, -2)
     expected = fit(table, method).predict_proba(rows).view(2, 5, 12, 4).movedim(-1, 1)

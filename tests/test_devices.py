@@ -189,8 +189,6 @@ def test_every_calibrator_predicts_on_the_device(gpu, method, classes, form):
     given = inputs(ROWS, classes, form)
     if method == "auto":  # one member that is fitted on the device, and one on the host
         method = calibrators.Auto(candidates=["temperature", "isotonic"], cv=2)
-    if not calibrators.make(method, False, 0)._takes_weights:
-        given.pop("sample_weight", None)
     expected = fit(given, method)
     with gpu() as traffic:
         there = moved(given)

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 import fastcal
 from fastcal import calibrators, metrics
 from fastcal._core import _predictions
+from fastcal.calibrators.base import dealt
 from fastcal.calibrators.selection import _candidates
 from fastcal.calibrators.selection._cross_validation import Folds
 from fastcal.calibrators.selection._stacking import Forecasts
@@ -124,11 +125,11 @@ def test_forecasts_from_row_passes_are_those_from_probabilities(form, scoring, m
     options = {k: x for k, x in given.items() if k not in ("probs", "labels", "groups", "features")}
     rows = metrics.read(given["probs"], given["labels"], options, ["nll"])
     both = {"identity": calibrators.Identity(), "temperature": calibrators.TemperatureScaling()}
-    folds = Folds(both, rows, 3)
-    expected = Forecasts.of(folds.probs(), rows, scoring)
+    folds = Folds(_candidates.Plan(both, scoring), *dealt(rows, 3, np.random.default_rng(0)))
+    expected = Forecasts.of(folds.probs(), folds.rows, scoring)
     monkeypatch.setattr(_candidates, "_MAX_WIDENED_CLASSES", 10)
     monkeypatch.setattr(Forecasts, "of", None)
-    found = folds.forecasts(scoring)
+    found = folds.forecasts()
     np.testing.assert_allclose(found.chosen, expected.chosen, rtol=1e-12)
     for blend in np.array([[0, 1], [0.3, 0.7]]):
         assert found.score(blend) == pytest.approx(expected.score(blend), rel=1e-12)

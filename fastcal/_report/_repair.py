@@ -7,12 +7,21 @@ import numpy as np
 from fastcal import metrics
 from fastcal._core import Predictions
 from fastcal._report._kernel import pair_sample
-from fastcal._report._rows import has_one_label, measure, sample, with_finite_nll
-from fastcal.calibrators import Calibrator, cross_validate, sample_size
+from fastcal._report._rows import has_one_label, measure, with_finite_nll
+from fastcal._report._words import json_name
+from fastcal.calibrators import (
+    Auto,
+    Calibrator,
+    cross_validate,
+    rare_event,
+    sample_size,
+    sampled,
+)
 from fastcal.metrics import USUAL_STATS, with_stats
 
 _MOST_FOLDS, _LEAST_ROWS = 5, 20
 _MOST_ROWS, _MOST_SCORES = 50_000, 2_000_000
+_MOST_BLENDED = 300_000  # scores
 _Z = 1.959964
 
 
@@ -32,6 +41,28 @@ def _scores(rows: Predictions, bins: int, bandwidth: float, seed: int) -> dict[s
     }
 
 
+def _choice(rows: Predictions, method: str | Calibrator, seed: int) -> dict[str, Any]:
+    """What `calibrate` makes of these very rows, if that is quick to find."""
+    if method != "auto":
+        name = method if isinstance(method, str) else " ".join(repr(method).split())
+        return {
+            "method": name,
+            "weights": {name: 1.0},
+            "rare_classes": [],
+            "unchanged": name == "identity",
+        }
+    if len(rows) * rows.classes > _MOST_BLENDED:
+        return {"method": method, "weights": {}, "rare_classes": [], "unchanged": False}
+    auto = Auto(from_logits=rows.from_logits, random_state=seed)
+    auto._fit_rows(rows)
+    return {
+        "method": method,
+        "weights": dict(sorted(auto.weights_.items(), key=lambda item: -item[1])),
+        "rare_classes": [json_name(name) for name in auto.rare_classes_],
+        "unchanged": auto._changes_nothing(),
+    }
+
+
 def repair(
     rows: Predictions,
     method: str | Calibrator,
@@ -40,44 +71,39 @@ def repair(
     seed: int,
     notes: list[str],
 ) -> dict[str, Any] | None:
-    if len(rows) < _LEAST_ROWS:
+    if rows.observations < _LEAST_ROWS:
         notes.append(f"No repair was tried: cross-validation needs {_LEAST_ROWS} rows.")
         return None
     if has_one_label(rows):
         notes.append("No repair was tried: it would only learn the one outcome that occurs.")
         return None
     most = sample_size(rows.classes, _MOST_ROWS, _MOST_SCORES)
-    before = sample(rows, most, seed)
+    some = sampled(rows, most, np.random.default_rng(seed), rare_event(rows))
     # For the same work, fewer folds fit on more rows than a smaller sample would, and score more.
-    folds = min(max(most // len(before), 2), _MOST_FOLDS)
-    if before.weights is not None:  # calibrators would read them as counts
-        before = before.replace(weights=before.weights / before.weights.mean())
-    order = np.random.default_rng(seed).permutation(len(before))
-    # The folds are not stratified. Those would repeat the sample's chance surplus of a class in
-    # every fold, and a calibrator that learnt it would seem to gain.
-    found = cross_validate(before.take(order), method, folds, seed)
+    folds = min(max(most // len(some), 2), _MOST_FOLDS)
+    found = cross_validate(some, method, folds, seed)
     if found is None:
         notes.append("No repair is shown: the calibrator has no sound fit on some fold.")
         return None
-    if len(before) < len(rows):
+    if len(some) < len(rows):
         notes.append(
-            f"To save time, the repair was fitted and scored on {len(before):,} rows drawn at "
-            "random. More rows may gain more."
+            f"To save time, the repair was fitted and scored on {some.observations:,} rows drawn "
+            "at random. More rows may gain more."
         )
-    probs, error, shares = found
-    after = with_stats(before.with_scores(probs[order.argsort()], False), USUAL_STATS)
+    choice = _choice(rows, method, seed)
+    before = after = found.rows
+    if found.probs is not None and not choice["unchanged"]:
+        after = with_stats(before.with_scores(found.probs, False), USUAL_STATS)
     old, new = (_scores(each, bins, bandwidth, seed) for each in (before, after))
-    gain = old["brier"] - new["brier"]
-    return {
-        "method": method if isinstance(method, str) else next(iter(shares)),
-        "weights": shares,
-        "rows": len(before),
+    gain, error = old["brier"] - new["brier"], 0 if after is before else found.error
+    return choice | {
+        "rows": some.observations,
         "folds": folds,
         "before": old,
         "after": new,
         "gain": gain,
         "gain_interval": [gain - _Z * error, gain + _Z * error],
-        # Rows that miss 1 by rounding gain a trace from any calibrator, even the identity.
-        "helps": error > 0 and gain > _Z * error + 1e-9 and list(shares) != ["identity"],
+        "score": found.scoring,
+        "helps": found.helps and after is not before,
         "reliability": reliability(after, bins),
     }

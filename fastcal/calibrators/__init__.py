@@ -1,7 +1,13 @@
 """Post-hoc calibrators: scikit-learn estimators from a model's scores to better probabilities."""
 
 from fastcal._core import register_pickled_modules
-from fastcal.calibrators.base import CALIBRATOR_KIND, Calibrator, Identity, unpack_estimator
+from fastcal.calibrators.base import (
+    CALIBRATOR_KIND,
+    Calibrator,
+    Identity,
+    sampled,
+    unpack_estimator,
+)
 from fastcal.calibrators.binning import HistogramBinning, Isotonic, IterativePartitioning, VennAbers
 from fastcal.calibrators.brenier import BrenierIsotonic, BrenierIsotonicRegression
 from fastcal.calibrators.linear import (
@@ -29,6 +35,7 @@ from fastcal.calibrators.selection import (
     cross_validate,
     make,
     names,
+    rare_event,
     sample_size,
 )
 

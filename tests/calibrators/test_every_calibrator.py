@@ -13,7 +13,6 @@ from support import draw_labels, real_predictions
 
 import fastcal
 from fastcal import calibrate, metrics
-from fastcal.calibrators.base._estimator import ESTIMATORS
 
 pytestmark = [
     pytest.mark.parametrize("method", fastcal.calibrators.names()),
@@ -42,6 +41,14 @@ def assert_valid(probs, shape):
     assert probs.shape == shape
     assert probs.min() > 0
     np.testing.assert_allclose(probs.sum(-1), 1, atol=1e-9)
+
+
+def assert_without_zeros_or_as_given(method, probs, given):
+    if method == "identity":
+        given = given.astype(float)
+        np.testing.assert_allclose(probs, given / given.sum(1, keepdims=True), rtol=1e-12)
+    else:
+        assert_valid(probs, given.shape)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -128,7 +135,7 @@ def test_zeros_on_true_labels_give_a_finite_nll(method):
     probs = softmax(logits, 1).round(2)
     assert (probs[np.arange(len(labels)), labels] == 0).any()
     calibrated = answer(method, probs, labels)
-    assert_valid(calibrated, probs.shape)
+    assert_without_zeros_or_as_given(method, calibrated, probs)
     with np.errstate(divide="ignore"):
         from_logs = answer(method, np.log(probs), labels, from_logits=True)
     np.testing.assert_allclose(from_logs, calibrated, atol=1e-6)
@@ -138,7 +145,7 @@ def test_zeros_on_true_labels_give_a_finite_nll(method):
 def test_real_zeros(method, data_folder):
     probs, labels, _ = real_predictions(data_folder, "20news_cleanlab")
     calibrated = answer(method, probs[::8], labels[::8], probs[1::2])
-    assert_valid(calibrated, probs[1::2].shape)
+    assert_without_zeros_or_as_given(method, calibrated, probs[1::2])
 
 
 @quiet
@@ -162,10 +169,7 @@ def test_awkward_samples_give_valid_rows(method, case):
 def test_weights_count_rows(method):
     logits, labels = overconfident()
     counts = np.random.default_rng(0).integers(0, 4, len(labels))
-    if not ESTIMATORS[method]._takes_weights:
-        with pytest.raises(TypeError, match="cannot take sample_weight"):
-            fitted(method, logits, labels, from_logits=True, sample_weight=counts)
-    elif method in BY_ROW:
+    if method in BY_ROW:
         wrong = (labels + 1) % 3
         both = np.concatenate([logits, logits]), np.concatenate([labels, wrong])
         weights = np.repeat([1, 1e-6], len(labels))

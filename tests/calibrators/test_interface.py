@@ -27,7 +27,8 @@ def test_classes_may_be_members_of_an_enum():
 
 def test_only_options_of_fit_are_routed_as_metadata():
     routing = TemperatureScaling().get_metadata_routing()
-    assert set(routing.fit.requests) == {"sample_weight", "classes", "class_dim", "ignore_index"}
+    by_row = {"sample_weight", "counts", "clusters"}
+    assert set(routing.fit.requests) == by_row | {"classes", "class_dim", "ignore_index"}
     assert not routing.predict_proba.requests
 
 

@@ -22,7 +22,8 @@ from fastcal.calibrators.base._estimator import ESTIMATORS
 
 CASES = Path(__file__).parents[1] / "cases"
 FOLDER = CASES / f"calibrators_format_{_storage.FORMAT_VERSION}"
-METHODS = sorted(name for name, kind in ESTIMATORS.items() if kind.__module__.startswith("fastcal"))
+OURS = {name for name, kind in ESTIMATORS.items() if kind.__module__.startswith("fastcal")}
+METHODS = sorted(OURS - {"shrunk_platt"} | {"auto-rare"})  # the one is a part of the other
 
 
 def predict(estimator, inputs):
@@ -103,6 +104,9 @@ def fit_example(method, classes, rows=1000):
     random = np.random.default_rng(0)
     truth = 1.5 * random.standard_normal((rows, classes))
     labels = (truth + random.gumbel(size=truth.shape)).argmax(1)
+    if method == "auto-rare":
+        labels = (truth - 5 * np.eye(classes)[0] + random.gumbel(size=truth.shape)).argmax(1)
+        return fastcal.calibrate(softmax(truth, 1), labels), softmax(truth, 1)
     inputs, kind = 3 * truth + np.arange(classes), ESTIMATORS[method]
     if method == "brenier_regression":
         return kind(random_state=0).fit(inputs, truth), inputs

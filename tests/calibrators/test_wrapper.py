@@ -4,13 +4,20 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -19,7 +26,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastcal.calibrators import CalibratedClassifier, HistogramBinning, Isotonic
+from fastcal.calibrators import Auto, CalibratedClassifier, HistogramBinning, Isotonic
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -182,3 +189,34 @@ def test_bad_arguments_are_named():
             model.fit(X, y)
     with pytest.warns(UserWarning, match="only the calibrator"):
         wrap(KNeighborsClassifier()).fit(X, y, sample_weight=np.ones(150))
+
+
+def test_weights_that_balance_the_classes_reach_only_the_classifier():
+    X, y = make_classification(3000, 6, weights=[0.98], flip_y=0, class_sep=0.5, random_state=0)
+    weights, model = 1 / np.bincount(y)[y] * 1500, wrap(LogisticRegression())
+    with pytest.warns(UserWarning, match="pass them as estimator_weight"):
+        model.fit(X, y, sample_weight=weights)
+    model.fit(X, y, estimator_weight=weights)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.02, rel=0.1)
+    balanced = LogisticRegression(class_weight="balanced").fit(X, y)
+    np.testing.assert_allclose(model.estimator_.coef_, balanced.coef_, atol=1e-6)
+    with pytest.raises(TypeError, match="cannot use estimator_weight"):
+        wrap(KNeighborsClassifier()).fit(X, y, estimator_weight=weights)
+
+
+@pytest.mark.parametrize("counts", [(50, 50, 50), (140, 10)], ids=str)
+def test_folds_that_hold_out_a_whole_class_are_refused(counts):
+    y = np.repeat(range(len(counts)), counts)
+    with pytest.raises(ValueError, match="sorted by class"):
+        wrap(GaussianNB(), cv=KFold(3)).fit(table()[0], y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_groups_reach_an_inner_search_and_the_calibrators_folds():
+    (X, y), groups = table(), np.arange(150) // 5
+    search = GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9, 1]}, cv=GroupKFold(2))
+    expected = clone(search).fit(X, y, groups=groups).best_score_
+    assert wrap(search, cv=2).fit(X, y, groups=groups).estimator_.best_score_ == expected
+    model = wrap(make_pipeline("passthrough", search), cv=2, method=Auto(cv=GroupKFold(3)))
+    assert model.fit(X, y, groups=groups).estimator_[-1].best_score_ == expected
+    assert "3 folds" in model.calibrator_.summary()

@@ -69,7 +69,7 @@ def test_the_gain_is_near_that_of_the_truth():
 def test_the_gain_is_that_of_held_out_rows():
     probs, labels, _ = model(200)
     repair = found(probs, labels, method="isotonic")["repair"]
-    order, held_out = np.random.default_rng(0).permutation(200), np.empty_like(probs)
+    order, held_out = np.random.default_rng(0).random(200).argsort(), np.empty_like(probs)
     for fold in range(5):
         others = np.delete(order, slice(fold, None, 5))
         calibrator = fastcal.calibrate(probs[others], labels[others], "isotonic")

@@ -8,15 +8,20 @@ from fastcal.calibrators.base._estimator import (
     unpack_estimator,
 )
 from fastcal.calibrators.base._features import FeatureCalibrator, with_finite_scores
+from fastcal.calibrators.base._folds import Splits, dealt, sampled, split_by, takes_groups, tallied
 from fastcal.calibrators.base._identity import Identity
 from fastcal.calibrators.base._modules import Map, without_zeros
 from fastcal.calibrators.base._scores import (
     Scores,
-    as_counts,
     content_keys,
     has_label_on_zero,
     has_masks,
     in_fixed_order,
     log_floor,
     masked_classes,
+)
+from fastcal.calibrators.base._weights import (
+    as_counts,
+    with_relative_weights,
+    with_square_weights,
 )

@@ -1,5 +1,6 @@
 """The interface that every calibrator shares."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
@@ -33,8 +34,14 @@ from fastcal._core import (
     with_labels,
 )
 from fastcal.calibrators.base._estimator import Estimator
+from fastcal.calibrators.base._misuse import (
+    are_unlike_probs,
+    refuse_probs_as_logits,
+    refuse_scorer_of_sorted_classes,
+)
 from fastcal.calibrators.base._modules import Calibration
-from fastcal.calibrators.base._scores import as_counts, has_masks
+from fastcal.calibrators.base._scores import has_masks
+from fastcal.calibrators.base._weights import as_counts
 from fastcal.metrics import with_stats
 
 # All but the first are those of a Newton step on the temperature.
@@ -44,6 +51,11 @@ FIT_STATS = ("nll", "mean", "variance", "margin")
 def _column_names(scores: object) -> list[str] | None:
     columns = list(getattr(scores, "columns", ()))
     return columns if columns and all(isinstance(name, str) for name in columns) else None
+
+
+def _is_vector(scores: Data, rows: Predictions) -> bool:
+    """Whether each row came as one score, that of class 1."""
+    return rows.classes == 2 and math.prod(np.shape(scores)) == math.prod(rows.shape)
 
 
 def _class_array(names: list[Any] | None, count: int) -> Array:
@@ -72,11 +84,13 @@ class Calibrator(ClassifierMixin, Estimator):
         "_class_dim_",
         "_masks_",
         "_source_",
+        "_refuses_probs_",
     )
+    _refuses_probs_ = False
     _class_dim_ = cast("int | None", None)  # for the calibrators that were saved without one
     _input_name: ClassVar[str] = "scores"
     _takes_scores: ClassVar[bool] = True
-    _takes_weights: ClassVar[bool] = True
+    _is_method: ClassVar[bool] = True  # otherwise it is only a part of `Auto`
     # Otherwise `_fit` gets the rows on the CPU, and may widen them all at once.
     _fits_in_chunks: ClassVar[bool] = False
     # scikit-learn would take any argument not called X or y for metadata.
@@ -97,12 +111,15 @@ class Calibrator(ClassifierMixin, Estimator):
     def _keeps_argmax(self) -> bool:
         return False
 
+    def _changes_nothing(self) -> bool:
+        return False
+
     def _read(self, scores: Data, labels: Data | None, class_dim: int | None) -> Predictions:
         """Parses the input of a fit or, without labels, of a prediction."""
         from_logits = self._from_logits_ if labels is None else self.from_logits
         rows = read_scores("scores", scores, from_logits, class_dim, labels)
         if labels is None and rows.classes != len(self.classes_):
-            is_vector = rows.classes == 2 and np.shape(scores)[-1] != 2
+            is_vector = _is_vector(scores, rows)
             raise ValueError(
                 f"scores must have the {len(self.classes_)} classes of the fit, got "
                 + ("one score for each row, which means 2" if is_vector else f"{rows.classes}")
@@ -120,6 +137,7 @@ class Calibrator(ClassifierMixin, Estimator):
             from_logits=self._from_logits_,
             masks=self._masks_,
             keeps_argmax=self._keeps_argmax(),
+            keeps_zeros=self._changes_nothing(),
             log=log,
         )
 
@@ -138,6 +156,8 @@ class Calibrator(ClassifierMixin, Estimator):
         labels: Data,
         *,
         sample_weight: Data | None = None,
+        counts: Data | None = None,
+        clusters: Data | None = None,
         classes: Data | None = None,
         class_dim: int | None = None,
         ignore_index: int = IGNORE_INDEX,
@@ -148,7 +168,10 @@ class Calibrator(ClassifierMixin, Estimator):
             scores: Probabilities of shape [..., C], or logits with ``from_logits``; or [N] for
                 class 1.
             labels: Class indices or names among ``classes``, in the shape of the rows.
-            sample_weight: How many rows each stands for. A mean below 1 is scaled up to 1.
+            sample_weight: How much each row counts, as when one class was undersampled.
+            counts: How many observations each row stands for, as if it were repeated so often.
+            clusters: A name for each row, or for each entry of the first axis. Rows of one name,
+                such as a patient's, are not independent, and share a fold.
             classes: The name of each class.
             class_dim: The axis of the classes, in place of the calibrator's own option. Later
                 predictions read the same axis.
@@ -157,8 +180,6 @@ class Calibrator(ClassifierMixin, Estimator):
         Returns:
             The calibrator. If the fit raises, an earlier one is left whole.
         """
-        if sample_weight is not None and not self._takes_weights:
-            raise TypeError(f"{type(self).__name__} cannot take sample_weight")
         check_devices(**{self._input_name: scores}, labels=labels, sample_weight=sample_weight)
         class_dim = self.class_dim if class_dim is None else class_dim
         rows = with_labels(
@@ -166,18 +187,22 @@ class Calibrator(ClassifierMixin, Estimator):
             scores,
             labels,
             sample_weight=sample_weight,
+            counts=counts,
+            clusters=clusters,
             classes=classes,
             ignore_index=ignore_index,
         )
         check_has_rows(self._input_name, rows)
         if rows.weights is not None:
-            rows = rows.replace(weights=as_counts(rows.weights))
+            rows = rows.replace(weights=as_counts(rows.weights, rows.observations))
         if class_dim is not None:  # the last axis of sequences is also that of a single step
             class_dim = -1 if class_dim == len(rows.shape) > 1 else int(class_dim)
         fitted = self._blank()
         for trouble in fitted._fit_rows(self._checked(rows), class_dim):
             warn_caller(str(trouble), type(trouble))
         self._adopt(fitted)
+        if rows.from_logits and self._takes_scores:
+            self._refuses_probs_ = are_unlike_probs(rows, _is_vector(scores, rows))
         if columns := _column_names(scores):
             self.feature_names_in_ = np.array(columns, dtype=object)
         return self
@@ -199,6 +224,8 @@ class Calibrator(ClassifierMixin, Estimator):
         check_is_fitted(self)
         self._check_columns(scores)
         rows = self._read(scores, None, self._class_dim_)
+        if self._refuses_probs_:
+            refuse_probs_as_logits(rows, _is_vector(scores, rows))
         is_narrow = rows.device is not None and rows.scores.dtype != torch.float64
         dtype = torch.float32 if is_narrow else torch.float64
         module, answers = self._module(log).to(rows.scores.device), None
@@ -215,6 +242,7 @@ class Calibrator(ClassifierMixin, Estimator):
     def _by_class(self, scores: Data, log: bool) -> Any:
         """Predicts, and puts the classes back on the axis that they came on, if there was one."""
         answers, device = self._predict(scores, log)
+        refuse_scorer_of_sorted_classes(self.classes_)
         if self._class_dim_ is not None and (answers.ndim > 2 or np.ndim(scores) > 1):
             answers = answers.movedim(-1, self._class_dim_)
         return in_kind(answers, device)
@@ -234,7 +262,7 @@ class Calibrator(ClassifierMixin, Estimator):
     def predict_log_proba(self, scores: Data) -> Any:
         """Returns the logarithm of :meth:`predict_proba`, taken before any rounding to float32.
 
-        A masked class has -inf. No other is below -708, the least that float64 allows.
+        A masked class has -inf, as has a zero that is left as it is. No other is below -708.
         """
         return self._by_class(scores, log=True)
 

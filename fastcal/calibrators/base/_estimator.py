@@ -39,6 +39,9 @@ class Estimator(BaseEstimator):
     def _fitted(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name.endswith("_")}
 
+    def _saved_options(self) -> dict[str, Any]:
+        return self.get_params(deep=False)
+
     def _blank(self) -> Any:
         """An unfitted twin. ``fit`` works on one, so that a failure leaves an earlier fit whole."""
         return type(self)(**self.get_params(deep=False))
@@ -60,7 +63,7 @@ def _pack(value: Any) -> Any:
             raise TypeError(f"only fastcal's own classes can be saved, got {type(value).__name__}")
         attributes = value._state_attributes().items()
         state = {name: getattr(value, key) for name, key in attributes if hasattr(value, key)}
-        return _pack({"@": value._name, "options": value.get_params(deep=False), "state": state})
+        return _pack({"@": value._name, "options": value._saved_options(), "state": state})
     if isinstance(value, np.random.RandomState):
         return {"@": "RandomState", "state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator):

@@ -1,26 +1,47 @@
 """The calibrator that changes nothing."""
 
-from fastcal._core import Predictions
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fastcal._core import Predictions, check_number
 from fastcal.calibrators.base._calibrator import Calibrator
 from fastcal.calibrators.base._modules import Map
-from fastcal.calibrators.base._scores import Scores
+from fastcal.calibrators.base._scores import Scores, normalised
 
 
+def _own(scores: Scores) -> Tensor:
+    return scores.probs() if scores.from_logits else normalised(scores.raw.clamp(min=0))
+
+
+def _smoothed(scores: Scores, smoothing: float) -> Tensor:
+    return (1 - smoothing) * scores.probs() + smoothing / scores.raw.shape[-1]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class Identity(Calibrator, name="identity"):
-    """Gives back the model's own probabilities, with each row scaled to add up to 1.
+    """Gives back the model's own probabilities, zeros included. Rows are scaled to add up to 1.
 
     Args:
+        smoothing: The share of the uniform distribution in the output.
         from_logits: Whether scores are logits rather than probabilities.
         class_dim: The axis of the classes; by default the last.
     """
 
+    smoothing: float = 0.0
+
+    _saved = ("_smoothing_",)
+    _smoothing_ = 0.0  # for those that were saved without one
     _fits_in_chunks = True
 
     def _fit(self, examples: Predictions) -> None:
-        pass
+        self._smoothing_ = check_number("smoothing", self.smoothing, 0, 1)
 
     def _map(self) -> Map:
-        return Map(Scores.probs)
+        return Map(_smoothed, smoothing=self._smoothing_) if self._smoothing_ else Map(_own)
 
     def _keeps_argmax(self) -> bool:
-        return True
+        return self._smoothing_ < 1
+
+    def _changes_nothing(self) -> bool:
+        return not self._smoothing_

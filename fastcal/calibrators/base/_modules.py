@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fastcal._core import check_floats, class_axis, two_columns
-from fastcal.calibrators.base._scores import Scores
+from fastcal.calibrators.base._scores import Scores, normalised
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -54,8 +54,7 @@ def without_zeros(probs: Tensor, masked: Tensor | None, dtype: torch.dtype) -> T
     probs = probs.clamp(min=torch.finfo(dtype).tiny)
     if masked is None:
         return probs
-    probs = probs.masked_fill(masked, 0)
-    return probs / probs.sum(-1, keepdim=True)
+    return normalised(probs.masked_fill(masked, 0))
 
 
 def _with_winner(values: Tensor, winner: Tensor) -> Tensor:
@@ -68,7 +67,7 @@ def _with_winner(values: Tensor, winner: Tensor) -> Tensor:
 class Calibration(KeepsPrecision):
     """Scores to calibrated probabilities or their logs. A row that is not valid gives NaN."""
 
-    class_dim, log = -1, False  # for the modules that were pickled without them
+    class_dim, log, keeps_zeros = -1, False, False  # for the modules that were pickled without them
 
     def __init__(
         self,
@@ -78,10 +77,11 @@ class Calibration(KeepsPrecision):
         from_logits: bool = False,
         masks: bool = False,
         keeps_argmax: bool = False,
+        keeps_zeros: bool = False,
         log: bool = False,
     ) -> None:
         super().__init__()
-        self.map, self.classes, self.log = map, classes, log
+        self.map, self.classes, self.log, self.keeps_zeros = map, classes, log, keeps_zeros
         self.from_logits, self.masks, self.keeps_argmax = from_logits, masks, keeps_argmax
 
     def extra_repr(self) -> str:
@@ -122,7 +122,8 @@ class Calibration(KeepsPrecision):
             sums = rows.sum(-1, keepdim=True)
             valid = ((sums - 1).abs() <= 0.5) & (rows.amin(-1, keepdim=True) >= -0.01)
         rows = torch.where(valid, rows, 1 / self.classes)
-        masked = rows == -math.inf if self.masks else None
+        zero = -math.inf if self.from_logits else 0
+        masked = rows <= zero if self.masks or self.keeps_zeros else None
         output = self._output(self.map(Scores(rows, self.from_logits)), scores, masked)
         if self.keeps_argmax:
             output = _with_winner(output, rows.argmax(-1, keepdim=True))

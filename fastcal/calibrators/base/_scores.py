@@ -7,20 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import MOST_COUNTED, Predictions, to_host, two_columns
+from fastcal._core import Predictions, to_host, two_columns
 from fastcal.metrics import with_stats
 from fastcal.ops import is_readable
 
 
-def as_counts(weights: Tensor) -> Tensor:
-    """Scales weights up to a mean of at least 1, since a fit reads them as numbers of rows."""
-    mean = float((weights / weights.max()).mean() * weights.max())
-    if mean > MOST_COUNTED / len(weights):
-        raise ValueError(
-            f"sample_weight counts rows, and must add up to at most {MOST_COUNTED:g}, got a mean "
-            f"of {mean:g}. Divide it by its mean."
-        )
-    return weights / min(mean, 1)
+def normalised(shares: Tensor) -> Tensor:
+    """Rows that add up to 1. One that already does is not moved across a bin's edge by rounding."""
+    sums = shares.sum(-1, keepdim=True)
+    return shares / (sums - (sums.detach() - 1).where((sums - 1).abs() < 1e-14, 0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,12 +84,16 @@ def content_keys(values: Tensor) -> Tensor:
     return (values * direction.sin()).sum(1)
 
 
+def row_keys(rows: Predictions) -> Tensor:
+    """The :func:`content_keys` of the log-probabilities."""
+    floor = log_floor(rows)
+    return torch.cat([content_keys(Scores.of(x).log_probs(floor)) for x in rows.chunks()])
+
+
 def in_fixed_order(rows: Predictions, keys: Tensor | None = None) -> Predictions:
     """Sorts by label and then by content, so that folds and batches ignore the order given.
 
     The content is ``keys`` [N], by default those of the log-probabilities.
     """
-    if keys is None:
-        floor = log_floor(rows)
-        keys = torch.cat([content_keys(Scores.of(x).log_probs(floor)) for x in rows.chunks()])
+    keys = row_keys(rows) if keys is None else keys
     return rows.take(np.lexsort([*map(to_host, (rows.row_weights, keys, rows.labels))]))

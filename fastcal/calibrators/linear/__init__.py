@@ -8,4 +8,10 @@ from fastcal.calibrators.linear._scaling import (
     StructuredVectorScaling,
     VectorScaling,
 )
+from fastcal.calibrators.linear._shrunk import (
+    ShrunkPlatt,
+    shrunk_lines,
+    summed,
+    tabulate,
+)
 from fastcal.calibrators.linear._temperature import TemperatureScaling

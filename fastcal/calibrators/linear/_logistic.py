@@ -72,7 +72,7 @@ def _regress(chunks: Passes[Regressions], curve: _Curve, guess: Tensor) -> Regre
 class _LogisticScaling(Calibrator):
     _curve: ClassVar[_Curve]
 
-    _saved = ("weight_", "bias_", "_floor_", "_clip_")
+    _saved: ClassVar[tuple[str, ...]] = ("weight_", "bias_", "_floor_", "_clip_")
     _fits_in_chunks = True
 
     def _regressions(self, chunk: Predictions) -> Regressions:

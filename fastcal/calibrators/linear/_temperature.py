@@ -95,7 +95,11 @@ def fit_temperature(rows: Predictions, clip: float | None = None) -> Temperature
         while at < _LOG_RANGE and moments(at)[0] > 1 / (total + 1):
             at += math.log(2) / 2
     value = math.exp(-at)
-    return Temperature(value, value * _LOG_ZERO if floor is None else floor, trouble)
+    if floor is None:
+        # With two classes, a zero must also rank below the least score of any other row.
+        may_have_zeros = rows.classes == 2 and "nll" in rows.stats and rows.stats["nll"].min() == 0
+        floor = min(value * _LOG_ZERO, log_floor(rows) if may_have_zeros else 0)
+    return Temperature(value, floor, trouble)
 
 
 def underflow(temperature: float) -> float:

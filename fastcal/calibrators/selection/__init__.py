@@ -2,5 +2,7 @@
 
 from fastcal.calibrators.selection._auto import Auto
 from fastcal.calibrators.selection._calibrate import calibrate, make, names
-from fastcal.calibrators.selection._cross_validation import cross_validate, sample_size
+from fastcal.calibrators.selection._candidates import rare_event
+from fastcal.calibrators.selection._cross_validation import sample_size
+from fastcal.calibrators.selection._held_out import cross_validate
 from fastcal.calibrators.selection._wrapper import CalibratedClassifier

@@ -9,7 +9,7 @@ def names() -> list[str]:
     return sorted(
         name
         for name, kind in ESTIMATORS.items()
-        if issubclass(kind, Calibrator) and kind._takes_scores
+        if issubclass(kind, Calibrator) and kind._takes_scores and kind._is_method
     )
 
 
@@ -34,6 +34,8 @@ def calibrate(
     from_logits: bool = False,
     class_dim: int | None = None,
     sample_weight: Data | None = None,
+    counts: Data | None = None,
+    clusters: Data | None = None,
     classes: Data | None = None,
     ignore_index: int = IGNORE_INDEX,
     random_state: Seed = 0,
@@ -46,7 +48,10 @@ def calibrate(
         method: One of :func:`fastcal.calibrators.names`; or a calibrator, which lends its options.
         from_logits: Whether scores are logits, here and when predicting.
         class_dim: The axis of the classes, here and when predicting; by default the last.
-        sample_weight: How many rows each stands for.
+        sample_weight: How much each row counts, as when one class was undersampled.
+        counts: How many observations each row stands for, as if it were repeated so often.
+        clusters: A name for each row, or for each entry of the first axis. Rows of one name, such
+            as a patient's, are not independent, and share a fold.
         classes: The name of each column.
         ignore_index: Rows with this label are left out.
         random_state: For the methods that draw.
@@ -62,5 +67,11 @@ def calibrate(
     calibrator = make(method, from_logits, random_state)
     calibrator.class_dim = calibrator.class_dim if class_dim is None else class_dim
     return calibrator.fit(
-        scores, labels, sample_weight=sample_weight, classes=classes, ignore_index=ignore_index
+        scores,
+        labels,
+        sample_weight=sample_weight,
+        counts=counts,
+        clusters=clusters,
+        classes=classes,
+        ignore_index=ignore_index,
     )

@@ -1,22 +1,40 @@
-"""Which calibrators `Auto` tries, given the number of rows and classes."""
+"""Which calibrators `Auto` tries and how it judges them, given the rows."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
 
 from fastcal._core import Predictions, Seed, check_choice
-from fastcal.calibrators.base import Calibrator, Identity
+from fastcal.calibrators.base import Calibrator, Identity, has_label_on_zero
 from fastcal.calibrators.binning import Isotonic
 from fastcal.calibrators.linear import (
     BetaCalibration,
     PlattScaling,
     QuadraticScaling,
+    ShrunkPlatt,
     StructuredMatrixScaling,
     StructuredVectorScaling,
     TemperatureScaling,
 )
 from fastcal.calibrators.selection._calibrate import make, names
+from fastcal.calibrators.selection._order import asks_for_reversal
 
 _MAX_MATRIX_CLASSES = 200  # past that, its penalty leaves next to nothing off the diagonal
 _MAX_WIDENED_CLASSES = 5000
+_RARE_SHARE, _FEWEST_FOR_RARITY = 0.08, 50
+
+
+class Plan(NamedTuple):
+    candidates: dict[str, Calibrator]  # the first gets the weight that noise could explain
+    scoring: str
+    keeps_argmax: bool = False
+    keeps_order: bool = False
+
+    @property
+    def is_rare(self) -> bool:
+        return next(iter(self.candidates)) == "shrunk_platt"
 
 
 def is_wide(rows: Predictions) -> bool:
@@ -29,55 +47,89 @@ def needs_no_widening(rows: Predictions, calibrators: Iterable[Calibrator]) -> b
     return is_wide(rows) and all(isinstance(x, (Identity, TemperatureScaling)) for x in calibrators)
 
 
-def _isotonics(examples: Predictions) -> dict[str, Calibrator]:
-    smoothing = 1 / (examples.total + 1)
+def rare_classes(rows: Predictions) -> Tensor:
+    """Those with a small share of the weight. A few rows cannot show that any is rare."""
+    shares = rows.labels.bincount(rows.weights, rows.classes) / rows.total
+    is_judged = rows.observations >= _FEWEST_FOR_RARITY and not is_wide(rows)
+    return torch.nonzero((shares < _RARE_SHARE) & is_judged)[:, 0]
+
+
+def rare_event(rows: Predictions) -> int | None:
+    """The rare one of two classes, if there is one."""
+    return next(iter(rare_classes(rows).tolist()), None) if rows.classes == 2 else None
+
+
+def _isotonics(rows: Predictions) -> dict[str, Calibrator]:
+    smoothing = 1 / (rows.total + 1)
     return {
         "pooled_isotonic": Isotonic(strict=True, pooled=True, smoothing=smoothing),
         "strict_isotonic": Isotonic(strict=True, smoothing=smoothing),
     }
 
 
-def suited(examples: Predictions) -> dict[str, Calibrator]:
-    rows, classes, isotonics = len(examples), examples.classes, _isotonics(examples)
-    rarest = int(examples.labels.bincount(minlength=classes).min())
+def _fallbacks(rows: Predictions) -> dict[str, Calibrator]:
+    """A label on a probability of 0 refutes it for certain, so those scores are not left alone."""
+    if not has_label_on_zero(rows):
+        return {"identity": Identity()}
+    share = rows.mean(rows.stats["nll"].isinf())
+    return {"smoothed_identity": Identity(smoothing=min(share, 0.5)), "identity": Identity()}
+
+
+def _suited(rows: Predictions, may_reverse: bool) -> dict[str, Calibrator]:
+    count, classes, isotonics = rows.observations, rows.classes, _isotonics(rows)
+    rarest = int(rows.labels.bincount(rows.counts, classes).min())
     is_binary = classes == 2
     conditions = {
-        "identity": (Identity(), True),
         "temperature": (TemperatureScaling(), True),
-        "structured_vector": (StructuredVectorScaling(), not is_wide(examples)),
+        "structured_vector": (StructuredVectorScaling(), not is_wide(rows)),
         "structured_matrix": (
             StructuredMatrixScaling(),
-            2 < classes <= _MAX_MATRIX_CLASSES and rows >= 5 * classes,
+            2 < classes <= _MAX_MATRIX_CLASSES and count >= 5 * classes,
         ),
         "platt": (PlattScaling(), is_binary and rarest >= 10),
         "beta": (BetaCalibration(), is_binary and rarest >= 25),
-        "quadratic": (QuadraticScaling(), is_binary and rarest >= 50),
-        "pooled_isotonic": (isotonics["pooled_isotonic"], rows >= 100 and not is_wide(examples)),
+        "quadratic": (QuadraticScaling(), is_binary and rarest >= 50 and may_reverse),
+        "pooled_isotonic": (isotonics["pooled_isotonic"], count >= 100 and not is_wide(rows)),
         "strict_isotonic": (
             isotonics["strict_isotonic"],
-            rows >= 100 * classes and not is_wide(examples),
+            count >= 100 * classes and not is_wide(rows),
         ),
     }
     return {name: calibrator for name, (calibrator, suits) in conditions.items() if suits}
 
 
 def named(
-    methods: Sequence[str | Calibrator], examples: Predictions, random_state: Seed
+    methods: Sequence[str | Calibrator], rows: Predictions, random_state: Seed
 ) -> dict[str, Calibrator]:
     if not isinstance(methods, (list, tuple)):
         raise TypeError(f"candidates must be a list of names or calibrators, got {methods!r}")
-    candidates: dict[str, Calibrator] = {"identity": Identity()}
-    isotonics = _isotonics(examples)
+    candidates, own = {}, _isotonics(rows) | _fallbacks(rows)
+    own |= {"shrunk_platt": ShrunkPlatt()} if rows.classes == 2 else {}
     for method in methods:
         chosen = method
         if isinstance(method, str):
-            check_choice("candidates", method, [*names(), *isotonics])
-            chosen = isotonics.get(method, method)
-        calibrator = make(chosen, examples.from_logits, random_state)
-        if not calibrator._takes_weights and (examples.row_weights != 1).any():
-            raise TypeError(f"{type(calibrator).__name__} cannot take sample_weight")
-        if not isinstance(calibrator, Identity):
-            candidates[method if isinstance(method, str) else " ".join(repr(method).split())] = (
-                calibrator
-            )
+            check_choice("candidates", method, sorted({*names(), *own}))
+            chosen = own.get(method, method)
+        name = method if isinstance(method, str) else " ".join(repr(method).split())
+        calibrator = make(chosen, rows.from_logits, random_state)
+        if not isinstance(calibrator, Identity) or calibrator.smoothing:
+            candidates[name] = calibrator
     return candidates
+
+
+def plan(
+    rows: Predictions,
+    sample: Predictions,
+    candidates: dict[str, Calibrator] | None = None,
+    scoring: str = "auto",
+    keeps_argmax: bool = False,
+) -> Plan:
+    """Fills in what the caller left to `Auto`."""
+    is_rare, fallbacks = rare_event(rows) is not None, _fallbacks(rows)
+    scoring = scoring if scoring != "auto" else "nll" if is_rare else "brier"
+    if candidates is not None:
+        return Plan(fallbacks | candidates, scoring, keeps_argmax)
+    if is_rare and not keeps_argmax:
+        fallbacks = {"shrunk_platt": ShrunkPlatt(), "identity": Identity()}
+    keeps_order = rows.classes == 2 and not asks_for_reversal(sample)
+    return Plan(fallbacks | _suited(rows, not keeps_order), scoring, keeps_argmax, keeps_order)

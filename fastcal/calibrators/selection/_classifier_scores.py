@@ -13,6 +13,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
 from fastcal._core import Array, Seed, check_integer, generator
+from fastcal.calibrators.base import takes_groups
+
+_FEW_ROWS = 5
 
 
 def make_splits(cv: Any, X: Any, y: Array, groups: Any, random_state: Seed) -> list[Any]:
@@ -48,6 +51,32 @@ def weight_name(estimator: Any) -> str | None:
         if hasattr(estimator, "refit"):  # a search hands them to what it searches over
             return weight_name(estimator.estimator)
     return "sample_weight" if takes_them else None
+
+
+def groups_name(estimator: Any) -> str | None:
+    """What ``estimator.fit`` calls the groups, if it is a search whose splitter takes them."""
+    if isinstance(estimator, Pipeline):
+        step, last = estimator.steps[-1]
+        name = groups_name(last)
+        return name and (name if get_config()["enable_metadata_routing"] else f"{step}__{name}")
+    return "groups" if takes_groups(getattr(estimator, "cv", None)) else None
+
+
+def check_classes_are_seen(splits: list[Any], y: Array) -> None:
+    """A few rows of a class that their fold never saw are a fair warning. Whole classes are not."""
+    names, codes = np.unique(y, return_inverse=True)
+    held, unseen = np.zeros((2, len(names)))
+    for train, test in splits:
+        sizes = np.bincount(codes[test], minlength=len(names))
+        held += sizes
+        unseen += sizes * (np.bincount(codes[train], minlength=len(names)) == 0)
+    is_lost = (2 * unseen > held) & (np.bincount(codes) >= _FEW_ROWS)
+    if is_lost.mean() >= 0.1:
+        raise ValueError(
+            f"cv holds out most rows of class {names[is_lost].tolist()[0]!r} from a classifier "
+            "that never saw it, so their scores say nothing of the final one. If the rows are "
+            "sorted by class, pass a number as cv, or a splitter that shuffles or stratifies."
+        )
 
 
 def _is_one_vs_one(model: Any) -> bool:

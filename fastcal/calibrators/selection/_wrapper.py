@@ -1,6 +1,5 @@
 """Any scikit-learn classifier, calibrated on its out-of-fold scores."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,53 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from typing_extensions import Self
 
-from fastcal._core import Array, LateProgress, Seed, read_weights, to_host
+from fastcal._core import Array, LateProgress, Seed, read_weights, to_host, warn_caller
 from fastcal.calibrators.base import Calibrator
 from fastcal.calibrators.selection._calibrate import make
 from fastcal.calibrators.selection._classifier_scores import (
+    check_classes_are_seen,
     fold_scores,
+    groups_name,
     make_splits,
     model_scores,
     unmasked,
     weight_name,
 )
+
+
+def _weights(given: Any, y: Array) -> Array | None:
+    weights = read_weights(None if given is None else np.asarray(given), y.shape)
+    return None if weights is None else to_host(weights)
+
+
+def _warn_if_by_class(weights: Array, y: Array) -> None:
+    names, first, codes = np.unique(y, return_index=True, return_inverse=True)
+    if (
+        len(names) < len(y) / 2
+        and (weights == weights[first][codes]).all()
+        and 0 < weights.min() < weights.max()
+    ):
+        warn_caller(
+            "sample_weight depends on the class alone, so the probabilities are for a population "
+            "with the weighted class shares. If the weights only balance the classes for training, "
+            "pass them as estimator_weight. If they undo a resampling, pass them as both.",
+            UserWarning,
+        )
+
+
+def _routed(model: Any, weights: Any, own_weights: Any, groups: Any) -> dict[str, Any]:
+    """The classifier's weights and groups, under the names that its ``fit`` has for them."""
+    params = {}
+    if groups is not None and (name := groups_name(model)):
+        params[name] = np.asarray(groups)
+    if weights is None and own_weights is None:
+        return params
+    if name := weight_name(model):
+        return params | {name: weights if own_weights is None else own_weights}
+    if own_weights is not None:
+        raise TypeError("estimator.fit takes no sample_weight, so it cannot use estimator_weight")
+    warn_caller("estimator.fit takes no sample_weight, so only the calibrator uses it", UserWarning)
+    return params
 
 
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -94,6 +130,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         splits = [(train, test) for train, test in splits if len(test)]
         if not splits:
             raise ValueError("cv must hold out some rows, got none. Is it a used-up iterator?")
+        check_classes_are_seen(splits, y)
         jobs = (delayed(fold_scores)(self.estimator, X, y, split, *options) for split in splits)
         scores = []
         with LateProgress("Folds") as progress:
@@ -104,15 +141,26 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return np.concatenate([rows[test] for _, test in splits]), np.concatenate(scores)
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **fit_params: Any
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        estimator_weight: Any = None,
+        groups: Any = None,
+        **fit_params: Any,
     ) -> Self:
         """Fits the classifier and its calibrator.
 
         Args:
             X: Whatever the classifier takes.
             y: [N] labels of any type.
-            sample_weight: For the calibrator and the classifier; in a pipeline, its last step.
-            groups: For the splitter.
+            sample_weight: How much each row counts in the population that the probabilities are
+                for. The classifier gets them too; in a pipeline, its last step.
+            estimator_weight: For the classifier alone, in place of those. Weights that balance the
+                classes belong here.
+            groups: Rows of one group are not independent. They are for the splitter, for that of
+                a search inside the classifier, and for the calibrator's folds.
             fit_params: For the classifier's ``fit``. Those with an entry for each row are split.
         """
         if y is None:
@@ -122,20 +170,14 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
-        given = read_weights(None if sample_weight is None else np.asarray(sample_weight), y.shape)
-        weights = None if given is None else to_host(given)
+        weights, own_weights = (_weights(x, y) for x in (sample_weight, estimator_weight))
         rows, groups, _ = indexable(X, groups, y)
         calibrator = make(self.method, False, self.random_state)
-        if weights is not None and not calibrator._takes_weights:
-            raise TypeError(f"{type(calibrator).__name__} cannot take sample_weight")
-
         model, is_frozen = clone(self.estimator), isinstance(self.estimator, FrozenEstimator)
-        if weights is not None and not is_frozen:
-            if name := weight_name(model):
-                fit_params = {name: weights} | fit_params
-            else:
-                message = "estimator.fit takes no sample_weight, so only the calibrator uses it"
-                warnings.warn(message, stacklevel=2)
+        if weights is not None and own_weights is None:
+            _warn_if_by_class(weights, y)
+        if not is_frozen:
+            fit_params = _routed(model, weights, own_weights, groups) | fit_params
         model.fit(X, y, **fit_params)  # first, since only a fitted search knows its methods
         from_logits = not hasattr(model, "predict_proba")
         if from_logits and not hasattr(model, "decision_function"):
@@ -154,7 +196,12 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             scores = unmasked(scores) if from_logits else scores
         weights = None if weights is None else weights[held_out]
         calibrator.from_logits = from_logits
-        calibrator.fit(scores, y[held_out], sample_weight=weights, classes=classes)
+        clusters = None if groups is None else np.asarray(groups)[held_out]
+        if clusters is None and np.bincount(held_out).max() > 1:
+            clusters = held_out
+        calibrator.fit(
+            scores, y[held_out], sample_weight=weights, clusters=clusters, classes=classes
+        )
         self.estimator_, self.calibrator_, self.classes_ = model, calibrator, classes
         return self
 

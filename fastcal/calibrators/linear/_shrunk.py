@@ -1,0 +1,137 @@
+"""Platt scaling for few events: its line is drawn toward no change, as far as they leave doubt."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import expit, log_expit, softmax
+from torch import Tensor
+
+from fastcal._core import Array, Predictions, to_host
+from fastcal.calibrators.base import Scores, log_floor, with_square_weights
+from fastcal.calibrators.linear._logistic import PlattScaling
+from fastcal.calibrators.linear._temperature import fit_temperature, underflow
+from fastcal.calibrators.solvers import Regressions, regress
+
+_CELLS, _FEWEST_CELLS = 4096, 128
+# The most that the slope is drawn toward 1. More would gain where only the intercept is off, and
+# lose where the slope is off by two standard errors.
+_SLOPE_PULL = 0.4
+_LEAST_SLOPE = 1e-3
+_SIGNS = np.array([-1.0, 1.0])[:, None]
+
+
+class Lines(NamedTuple):
+    """Of each class, on its log-odds."""
+
+    slope: Array
+    bias: Array
+    deviance: Array  # of no change. It is chi-square with two degrees of freedom if none is due.
+
+
+def tabulate(rows: Predictions, odds: Tensor, classes: Tensor, limit: float) -> Array:
+    """Sums over cells of the log-odds [N, R], which are all that the lines need. Tables add up.
+
+    Returns:
+        [3, R, 2, cells]: weights, those times the log-odds, and squared weights, by outcome.
+    """
+    cells = max(_CELLS // len(classes), _FEWEST_CELLS)
+    places = (odds.asinh() / np.arcsinh(limit)).add_(1).mul_(cells / 2).long().clamp_(0, cells - 1)
+    sets = 2 * torch.arange(len(classes), device=odds.device) + (rows.labels[:, None] == classes)
+    flat, weights = to_host(places.add_(sets * cells)).ravel(), rows.row_weights[:, None]
+    values = weights, weights * odds, rows.stats["squares"][:, None]
+    sums = [
+        np.bincount(flat, to_host(x.expand_as(odds)).ravel(), 2 * cells * len(classes))
+        for x in values
+    ]
+    return np.reshape(sums, (3, len(classes), 2, cells))
+
+
+def _total(cells: Array) -> Array:
+    return cells.sum((1, 2), keepdims=True)
+
+
+def _with_half_an_event(table: Array) -> tuple[Array, Array, Array]:
+    """Log-odds, weights and squared weights, with rows of both outcomes where the events lie.
+
+    As Jeffreys' prior does, they keep the line finite with no events, or with separable ones.
+    """
+    weights, sums, squares = table[..., table[0].any((0, 1))]
+    odds = sums / np.where(weights > 0, weights, 1)
+    by_outcome = weights.sum(2, keepdims=True)
+    is_event = by_outcome.argmin(1, keepdims=True) == np.arange(2)[:, None]
+    events = _total(weights * is_event)
+    unit = np.where(events > 0, _total(squares * is_event) / np.maximum(events, 1e-300), 1)
+    with np.errstate(divide="ignore"):
+        forecast = softmax(np.log(weights) + log_expit(odds) + log_expit(-odds), (1, 2))
+    prior = weights * is_event / unit + forecast
+    prior *= 0.5 * unit / _total(prior)
+    pairs = (odds, odds[:, ::-1]), (weights + prior, prior[:, ::-1]), (squares, 0 * squares)
+    odds, weights, squares = (np.concatenate(pair, 2) for pair in pairs)
+    return odds, weights, squares
+
+
+def _intercepts(offsets: Array, weights: Array) -> Array:
+    """Those under which as many events are expected as happened, by bisection."""
+    events, middle = _total(weights[:, 1:]), np.zeros((len(weights), 1, 1))
+    reach = np.abs(offsets).max() + 50
+    while (reach := reach / 2) > 1e-11:
+        middle += np.where(_total(weights * expit(offsets + middle)) < events, reach, -reach)
+    return middle
+
+
+def shrunk_lines(table: Array) -> Lines:
+    """Fits each class of a table from :func:`tabulate`."""
+    odds, weights, squares = _with_half_an_event(table)
+    columns = np.stack([odds, np.ones_like(odds), _SIGNS + 0 * odds, weights], 1)
+    cells = torch.from_numpy(columns).flatten(2)
+    chunks = [Regressions(cells[:, :2], cells[:, 2], cells[:, 3])]
+    fit = regress(lambda: chunks, cells.new_ones(2), cells.new_tensor([1, 0])).params.numpy()
+    slope = fit[:, 0, None, None].clip(_LEAST_SLOPE)
+
+    def line(slope: Array) -> Array:
+        return slope * odds + _intercepts(slope * odds, weights)
+
+    # Weights and clusters make the likelihood surer than the data are, by this factor.
+    best = line(slope)
+    misses, real = expit(-_SIGNS * best) ** 2, weights * (squares > 0)
+    dispersion = (_total(squares * misses) / _total(real * misses + 1e-300)).clip(1)
+
+    def deviance(logits: Array) -> Array:
+        loss = _total(weights * (log_expit(_SIGNS * best) - log_expit(_SIGNS * logits)))
+        return (2 * loss / dispersion).clip(0)
+
+    slope = slope + (1 - slope) * _SLOPE_PULL / (1 + deviance(line(np.ones_like(slope))))
+    whole = deviance(odds)
+    trust = -np.expm1(-whole / 2)
+    found = 1 + trust * (slope - 1), trust * _intercepts(slope * odds, weights), whole
+    return Lines(*(values.ravel() for values in found))
+
+
+def summed(rows: Predictions, table_of: Callable[[Predictions], Array]) -> Array:
+    tables: Iterable[Array] = map(table_of, with_square_weights(rows).chunks())
+    return sum(tables, np.zeros(()))
+
+
+class ShrunkPlatt(PlattScaling, name="shrunk_platt"):
+    """What :class:`Auto` starts from when one of two classes is rare. Its slope is above 0."""
+
+    _saved = ("deviance_",)
+    _is_method = False
+
+    def _fit(self, examples: Predictions) -> list[Warning]:
+        self._floor_, self._clip_ = log_floor(examples), underflow(fit_temperature(examples).value)
+
+        def table_of(chunk: Predictions) -> Array:
+            odds = self._regressions(chunk).features[:, 0].T
+            if self._masks_:  # rows that a mask decides teach nothing
+                is_open = Scores.of(chunk).raw.isfinite().all(1)
+                chunk, odds = (
+                    (chunk.take(is_open), odds[is_open]) if is_open.any() else (chunk, odds)
+                )
+            return tabulate(chunk, odds, chunk.labels.new_ones(1), -self._clip_)
+
+        slope, self.bias_, (self.deviance_,) = shrunk_lines(summed(examples, table_of))
+        self.weight_ = slope[:, None]
+        return []
