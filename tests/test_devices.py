@@ -183,6 +183,22 @@ def test_auto_keeps_wide_rows_on_the_device(gpu, scoring):
     assert_stays(gpu, choice, "image", classes=5001, most=50, tolerance=1e-6)
 
 
+@pytest.mark.parametrize("option", ["counts", "clusters"])
+@pytest.mark.parametrize(("classes", "form"), [(2, "vector"), (4, "table")])
+def test_auto_repairs_a_rare_class_on_the_device(gpu, classes, form, option):
+    given = inputs(ROWS, classes, form)
+    numbers = torch.arange(len(given["labels"]))
+    given["labels"] = given["labels"].where((given["labels"] != 0) | (numbers % 20 == 0), 1)
+    given[option] = 1 + numbers % 30
+
+    def predictions(given):
+        auto = fit(given, calibrators.Auto(cv=2))
+        assert auto.rare_classes_ or "shrunk_platt" in auto.weights_
+        return auto.predict_proba(given["probs"])
+
+    traffic_and_check(gpu, predictions, given, 1e-5)
+
+
 @pytest.mark.parametrize(("classes", "form"), [(2, "vector"), (4, "image")])
 @pytest.mark.parametrize("method", calibrators.names())
 def test_every_calibrator_predicts_on_the_device(gpu, method, classes, form):
