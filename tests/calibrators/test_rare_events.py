@@ -80,7 +80,7 @@ def test_awkward_samples_expect_about_what_happened(case):
     scores = np.linspace(0.01, 0.05, 1000) if case != "constant" else np.full(1000, 0.03)
     count = {"no events": 0, "one event": 1}.get(case, 10)
     probs = calibrate(scores, np.arange(1000) >= 1000 - count).predict_proba(scores)[:, 1]
-    assert count <= probs.sum() <= count + 1.5
+    assert count - 0.5 <= probs.sum() <= count + 1.5  # half an event of each outcome is added
     assert probs.min() > 0
 
 
@@ -121,3 +121,18 @@ def test_reverses_them_when_the_labels_ask(shape):
     auto = calibrate(odds, random.random(2000) < expit(2 * shape(odds)), from_logits=True)
     grid = np.array([-2, -1, 0, 1.5])
     assert auto.predict_proba(grid)[:, 1] == pytest.approx(expit(2 * shape(grid)), abs=0.08)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (40, 800), (1e5, 0), (-40, 400)])
+def test_margins_of_any_scale(scale, shift):
+    truth, labels = events(0, 20_000)
+    margins = scale * logit(truth) + shift
+    fits = (calibrate(margins, labels, x, from_logits=True) for x in ("auto", "platt"))
+    ours, platts = (fit.predict_proba(margins)[:, 1] for fit in fits)
+    assert np.abs(ours - platts).sum() < 0.03 * labels.sum()
+
+
+def test_large_clusters_of_independent_rows_lose_nothing():
+    truth, labels = events(0)
+    auto = calibrate(truth / 3, labels, clusters=np.arange(5000) % 10)
+    assert auto.predict_proba(truth / 3)[:, 1].sum() == pytest.approx(labels.sum(), rel=0.05)

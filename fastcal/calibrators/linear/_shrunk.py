@@ -1,6 +1,8 @@
 """Platt scaling for few events: its line is drawn toward no change, as far as they leave doubt."""
 
+import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ _CELLS, _FEWEST_CELLS = 4096, 128
 # The most that the slope is drawn toward 1. More would gain where only the intercept is off, and
 # lose where the slope is off by two standard errors.
 _SLOPE_PULL = 0.4
-_LEAST_SLOPE = 1e-3
+_LEAST_RISE = 1e-3  # in the output's log-odds, over the size of a typical score
 _SIGNS = np.array([-1.0, 1.0])[:, None]
 
 
@@ -30,14 +32,19 @@ class Lines(NamedTuple):
     deviance: Array  # of no change. It is chi-square with two degrees of freedom if none is due.
 
 
-def tabulate(rows: Predictions, odds: Tensor, classes: Tensor, limit: float) -> Array:
+def tabulate(
+    rows: Predictions, odds: Tensor, classes: Tensor, centre: float = 0, scale: float = 1
+) -> Array:
     """Sums over cells of the log-odds [N, R], which are all that the lines need. Tables add up.
+
+    The cells are narrowest within ``scale`` of ``centre``, and end at 40 times as far.
 
     Returns:
         [3, R, 2, cells]: weights, those times the log-odds, and squared weights, by outcome.
     """
     cells = max(_CELLS // len(classes), _FEWEST_CELLS)
-    places = (odds.asinh() / np.arcsinh(limit)).add_(1).mul_(cells / 2).long().clamp_(0, cells - 1)
+    places = (odds - centre).div_(scale).asinh_().div_(math.asinh(40)).add_(1).mul_(cells / 2)
+    places = places.clamp_(0, cells - 1).long()
     sets = 2 * torch.arange(len(classes), device=odds.device) + (rows.labels[:, None] == classes)
     flat, weights = to_host(places.add_(sets * cells)).ravel(), rows.row_weights[:, None]
     values = weights, weights * odds, rows.stats["squares"][:, None]
@@ -81,14 +88,16 @@ def _intercepts(offsets: Array, weights: Array) -> Array:
     return middle
 
 
-def shrunk_lines(table: Array) -> Lines:
-    """Fits each class of a table from :func:`tabulate`."""
+def shrunk_lines(table: Array, rising: bool = True) -> Lines:
+    """Fits each class of a table from :func:`tabulate`. If ``rising``, slopes are above 0."""
     odds, weights, squares = _with_half_an_event(table)
     columns = np.stack([odds, np.ones_like(odds), _SIGNS + 0 * odds, weights], 1)
     cells = torch.from_numpy(columns).flatten(2)
     chunks = [Regressions(cells[:, :2], cells[:, 2], cells[:, 3])]
     fit = regress(lambda: chunks, cells.new_ones(2), cells.new_tensor([1, 0])).params.numpy()
-    slope = fit[:, 0, None, None].clip(_LEAST_SLOPE)
+    slope = fit[:, 0, None, None]
+    if rising:
+        slope = slope.clip(_LEAST_RISE / (1 + _total(weights * np.abs(odds)) / _total(weights)))
 
     def line(slope: Array) -> Array:
         return slope * odds + _intercepts(slope * odds, weights)
@@ -114,24 +123,33 @@ def summed(rows: Predictions, table_of: Callable[[Predictions], Array]) -> Array
     return sum(tables, np.zeros(()))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ShrunkPlatt(PlattScaling, name="shrunk_platt"):
-    """What :class:`Auto` starts from when one of two classes is rare. Its slope is above 0."""
+    """What :class:`Auto` starts from when one of two classes is rare."""
+
+    rising: bool = True
 
     _saved = ("deviance_",)
     _is_method = False
 
+    def _open_odds(self, rows: Predictions) -> tuple[Predictions, Tensor]:
+        """The rows that no mask decides, unless there are none, and their log-odds [N, 1]."""
+        is_open = Scores.of(rows).raw.isfinite().all(1) if self._masks_ else None
+        rows = rows if is_open is None or is_open.all() or not is_open.any() else rows.take(is_open)
+        return rows, self._regressions(rows).features[:, 0].T
+
     def _fit(self, examples: Predictions) -> list[Warning]:
         self._floor_, self._clip_ = log_floor(examples), underflow(fit_temperature(examples).value)
+        # Margins may have any scale. The range is the same in any order of the rows.
+        ends = torch.stack(
+            [torch.stack(self._open_odds(x)[1].aminmax()) for x in examples.chunks()]
+        )
+        low, high = float(ends.min()), float(ends.max())
+        grid = min(max(0, low), high), max((high - low) / 40, 1e-12)
 
         def table_of(chunk: Predictions) -> Array:
-            odds = self._regressions(chunk).features[:, 0].T
-            if self._masks_:  # rows that a mask decides teach nothing
-                is_open = Scores.of(chunk).raw.isfinite().all(1)
-                chunk, odds = (
-                    (chunk.take(is_open), odds[is_open]) if is_open.any() else (chunk, odds)
-                )
-            return tabulate(chunk, odds, chunk.labels.new_ones(1), -self._clip_)
+            return tabulate(*self._open_odds(chunk), chunk.labels.new_ones(1), *grid)
 
-        slope, self.bias_, (self.deviance_,) = shrunk_lines(summed(examples, table_of))
+        slope, self.bias_, (self.deviance_,) = shrunk_lines(summed(examples, table_of), self.rising)
         self.weight_ = slope[:, None]
         return []

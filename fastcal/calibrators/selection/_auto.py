@@ -77,6 +77,16 @@ def _blend(
     return probs if lines is None else rescaled(probs, lines)
 
 
+def _rows_to_choose_on(rows: Predictions, given: dict[str, Calibrator]) -> int:
+    if needs_no_widening(rows, given.values()):
+        return _MOST_ROWS
+    if (rare := rare_event(rows)) is None:
+        return sample_size(rows.classes, _MOST_ROWS, _MOST_SCORES)
+    # Past some forty for each event, other rows add next to nothing.
+    events = int(rows.labels.bincount(rows.counts, 2)[rare])
+    return min(max(40 * events, _MOST_ROWS // 5), _MOST_ROWS)
+
+
 def _sample(rows: Predictions, most: int, random: np.random.Generator, merge: bool) -> Predictions:
     """At most so many rows. If equal ones may be merged, their order plays no part."""
     if merge:
@@ -157,9 +167,7 @@ class Auto(Calibrator, name="auto"):
                 rows, "one cluster is" if clusters == 1 else f"{rows.observations} rows are"
             )
             return
-        most = sample_size(rows.classes, _MOST_ROWS, _MOST_SCORES)
-        most = _MOST_ROWS if needs_no_widening(rows, (given or {}).values()) else most
-        sample = _sample(rows, most, random, not has_splitter)
+        sample = _sample(rows, _rows_to_choose_on(rows, given or {}), random, not has_splitter)
         chosen = plan(rows, sample, given, self.scoring, self.keep_predictions)
         if count is None:
             folds = Folds(chosen, sample, split_by(self.cv, rows, sample))

@@ -50,7 +50,8 @@ def needs_no_widening(rows: Predictions, calibrators: Iterable[Calibrator]) -> b
 def rare_classes(rows: Predictions) -> Tensor:
     """Those with a small share of the weight. A few rows cannot show that any is rare."""
     shares = rows.labels.bincount(rows.weights, rows.classes) / rows.total
-    is_judged = rows.observations >= _FEWEST_FOR_RARITY and not is_wide(rows)
+    fewest = max(_FEWEST_FOR_RARITY, 5 * rows.classes)
+    is_judged = rows.observations >= fewest and not is_wide(rows)
     return torch.nonzero((shares < _RARE_SHARE) & is_judged)[:, 0]
 
 
@@ -129,7 +130,7 @@ def plan(
     scoring = scoring if scoring != "auto" else "nll" if is_rare else "brier"
     if candidates is not None:
         return Plan(fallbacks | candidates, scoring, keeps_argmax)
-    if is_rare and not keeps_argmax:
-        fallbacks = {"shrunk_platt": ShrunkPlatt(), "identity": Identity()}
     keeps_order = rows.classes == 2 and not asks_for_reversal(sample)
+    if is_rare and not keeps_argmax:
+        fallbacks = {"shrunk_platt": ShrunkPlatt(rising=keeps_order), "identity": Identity()}
     return Plan(fallbacks | _suited(rows, not keeps_order), scoring, keeps_argmax, keeps_order)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
-from fastcal._core import Array, Predictions
+from fastcal._core import Array, Predictions, to_host
 from fastcal.calibrators.binning import log_odds
 from fastcal.calibrators.linear import shrunk_lines, tabulate
 
@@ -20,7 +21,19 @@ _LEVEL = 0.1  # the chance that any class of a calibrated model is rescaled
 def rare_tables(rows: Predictions, forecasts: Sequence[Tensor], classes: Tensor) -> Array:
     """A table for each of the forecasts [N, C]."""
     odds = (log_odds(probs)[:, classes].clamp_(-_LIMIT, _LIMIT) for probs in forecasts)
-    return np.stack([tabulate(rows, each, classes, _LIMIT) for each in odds])
+    return np.stack([tabulate(rows, each, classes) for each in odds])
+
+
+def _score_statistics(table: Array) -> Array:
+    """Rao's stand-in for the deviance, which needs no fit. It is seldom under half of that."""
+    weights, sums, _ = table
+    odds = sums / np.where(weights > 0, weights, 1)
+    probs = expit(odds)
+    errors, variances = weights * (np.arange(2)[:, None] - probs), weights * probs * (1 - probs)
+    spread = variances.sum((1, 2)) + 1e-300
+    odds -= ((variances * odds).sum((1, 2)) / spread)[:, None, None]
+    tilt = (errors * odds).sum((1, 2)) ** 2 / ((variances * odds**2).sum((1, 2)) + 1e-12)
+    return errors.sum((1, 2)) ** 2 / spread + tilt
 
 
 def rare_lines(tables: Array, classes: Tensor, count: int) -> Array | None:
@@ -28,10 +41,14 @@ def rare_lines(tables: Array, classes: Tensor, count: int) -> Array | None:
 
     A blend that mends a class by half would hide it, so a plain temperature is tested too.
     """
-    fits = [shrunk_lines(table) for table in tables]
-    is_off = np.max([fit.deviance for fit in fits], 0) > -2 * np.log(_LEVEL / len(classes))
+    least = -2 * np.log(_LEVEL / len(classes))
+    suspects = np.flatnonzero(np.max([*map(_score_statistics, tables)], 0) > least / 3)
+    if not len(suspects):
+        return None
+    fits = [shrunk_lines(table[:, suspects]) for table in tables]
+    is_off = np.max([fit.deviance for fit in fits], 0) > least
     lines = np.array([[1.0], [0.0]]).repeat(count, 1)
-    lines[:, classes.cpu().numpy()[is_off]] = fits[0].slope[is_off], fits[0].bias[is_off]
+    lines[:, to_host(classes)[suspects[is_off]]] = fits[0].slope[is_off], fits[0].bias[is_off]
     return lines if is_off.any() else None
 
 
