@@ -176,6 +176,13 @@ class Predictions:
         return len(self) if self.counts is None else int(self.counts.sum())
 
     @property
+    def units(self) -> int:
+        """How many independent things the rows hold: clusters, or else observations."""
+        if self.clusters is None:
+            return self.observations
+        return int(self.clusters.bincount().count_nonzero())
+
+    @property
     def is_plain(self) -> bool:
         """Whether the observations are independent, and all weigh the same."""
         return _is_plain(self.weights, self.counts, self.clusters)

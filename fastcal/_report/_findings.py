@@ -95,16 +95,14 @@ def _kernel_findings(
     rows: Predictions, level: str, settings: Settings, notes: list[str]
 ) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(("skce", "bandwidth", "pvalue", "test"))
-    if len(rows) < _kernel.LEAST_ROWS:
-        notes.append(f"The SKCE and the kernel test need {_kernel.LEAST_ROWS} rows.")
+    if rows.units < _kernel.LEAST_ROWS:
+        kind = "rows" if rows.clusters is None else "clusters"
+        notes.append(f"The SKCE and the kernel test need {_kernel.LEAST_ROWS} {kind}.")
         return found
     found["bandwidth"] = width = _kernel.resolve_bandwidth(rows, settings.bandwidth, settings.seed)
     found["skce"] = _kernel.kernel_error(rows, width, settings.seed, notes)
-    if rows.weights is None:
-        found["test"] = _kernel.kernel_test(rows, level, width, settings.seed, notes)
-        found["pvalue"] = found["test"]["pvalue"]
-    else:
-        notes.append("The kernel test takes no weights, so the weaker binned test stands in.")
+    found["test"] = _kernel.kernel_test(rows, level, width, settings.seed, notes)
+    found["pvalue"] = found["test"]["pvalue"]
     return found
 
 

@@ -4,9 +4,11 @@ import dataclasses
 import math
 from typing import Any
 
+import numpy as np
+
 from fastcal import metrics
 from fastcal._core import Predictions
-from fastcal._report._rows import measure, sample
+from fastcal._report._rows import measure
 from fastcal.metrics import (
     FEWEST_TEST_DRAWS,
     MOST_WIDENED,
@@ -14,6 +16,7 @@ from fastcal.metrics import (
     Bandwidth,
     kernel_problem,
     redraw_work,
+    sampled,
 )
 
 _PAIR_WORK = 7.5e8  # pairs times (classes + 8); the report takes several such sums
@@ -27,7 +30,8 @@ def pair_sample(rows: Predictions, seed: int) -> Predictions:
     if rows.classes == 2:
         return rows
     most = math.isqrt(int(2 * _PAIR_WORK / (rows.classes + 8)))
-    return sample(rows, min(most, max(MOST_WIDENED // rows.classes, LEAST_ROWS)), seed)
+    most = min(most, max(MOST_WIDENED // rows.classes, LEAST_ROWS))
+    return sampled(rows, most, np.random.default_rng(seed))
 
 
 def resolve_bandwidth(rows: Predictions, bandwidth: Bandwidth, seed: int) -> float:
@@ -40,9 +44,10 @@ def kernel_error(
     rows: Predictions, bandwidth: float, seed: int, notes: list[str]
 ) -> metrics.Interval:
     chosen = pair_sample(rows, seed)
-    if len(chosen) < len(rows):
+    if chosen is not rows:
         notes.append(
-            f"To save time, each SKCE is that of at most {len(chosen):,} rows drawn at random."
+            f"To save time, each SKCE is that of at most {chosen.observations:,} rows drawn at "
+            "random."
         )
     return measure(metrics.skce_interval, chosen, bandwidth=bandwidth)
 
@@ -50,7 +55,9 @@ def kernel_error(
 def kernel_test(
     rows: Predictions, level: str, bandwidth: float, seed: int, notes: list[str]
 ) -> dict[str, Any]:
-    tested, draws, work = sample(rows, _MOST_TESTED, seed), None, _LINE_TEST_WORK
+    tested, draws, work = rows, None, _LINE_TEST_WORK
+    if rows.is_plain or rows.counts is not None:  # the test itself bundles any others
+        tested = sampled(rows, _MOST_TESTED, np.random.default_rng(seed))
     if rows.classes > 2 and redraw_work(tested, "canonical", TEST_DRAWS) > _PAIR_TEST_WORK:
         # At the 5% level, giving up draws costs far less power than giving up rows.
         draws = FEWEST_TEST_DRAWS
@@ -65,7 +72,7 @@ def kernel_test(
         max_work=2 * work,
     )
     fewest, most = min(test.rows.values()), max(test.rows.values())
-    if fewest < len(rows):
+    if fewest < rows.observations:
         used = f"{fewest:,} rows drawn at random"
         if fewest < most:
             used += f" for the whole forecast, and {most:,} for the top label"

@@ -7,8 +7,11 @@ single column of P(class 1), and ``labels`` is [...]. Besides its own, each take
 from_logits:
     Whether the scores are logits or log-probabilities. This is never guessed.
 sample_weight:
-    How much each row counts. Only ratios matter, and a row is still one observation: for
-    intervals and debiased or unbiased estimates, repeat the rows that stand for several.
+    How much each row counts. Only ratios matter, and a row is still one observation.
+counts:
+    How many observations each row stands for. The result is that of repeating the rows.
+clusters:
+    A name for each row, shared by rows that are not independent, such as those of one patient.
 class_dim:
     The axis of the classes, such as 1 for [B, C, H, W]. By default it is the last.
 classes:
@@ -49,7 +52,7 @@ from fastcal.metrics._fisher import fisher_ratio
 from fastcal.metrics._groups import ece_by_group, group_ece, group_y_ece, read_grouping
 from fastcal.metrics._individual import mpaic_delta, mpaic_error, pacc_bound, paic_bound
 from fastcal.metrics._kce import kce, kce_upper_bound, skce
-from fastcal.metrics._kernel_problem import MOST_WIDENED, Bandwidth, kernel_problem
+from fastcal.metrics._kernel_problem import MOST_WIDENED, Bandwidth, kernel_problem, sampled
 from fastcal.metrics._mean_interval import Interval, mean_interval
 from fastcal.metrics._noise_floor import ece_noise_floor
 from fastcal.metrics._plugin_kce import plugin_kce

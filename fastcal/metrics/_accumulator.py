@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,6 +45,7 @@ class Summary:
     at_level: Tensor  # these three are sums by bin
     marginal: Tensor
     by_label: Tensor
+    square_gaps: Tensor | None = None  # by bin as well; they debias under unequal weights
 
     @staticmethod
     def empty(batch: Predictions, level: str | None, bins: int) -> "Summary":
@@ -54,31 +56,46 @@ class Summary:
             new_sums(like, 1, bins),
             new_sums(like, batch.classes, bins, is_brief),
             new_sums(like, batch.classes, bins, brief=True),
+            new_sums(like, 1 if is_brief else batch.classes, bins, brief=True),
         )
 
     def check_classes(self, count: int) -> None:
         if count != len(self.marginal):
             raise ValueError(f"probs must have {len(self.marginal)} classes as before, got {count}")
 
-    def to(self, device: torch.device | str) -> "Summary":
-        return Summary(*(sums.to(device) for sums in vars(self).values()))
+    @staticmethod
+    def _each(combine: Callable[..., Tensor], *parts: "Summary") -> "Summary":
+        """Of the sums that all the parts have."""
+        names = [x for x in vars(parts[0]) if all(getattr(part, x) is not None for part in parts)]
+        return Summary(**{x: combine(*(getattr(part, x) for part in parts)) for x in names})
 
-    def add_rows(self, batch: Predictions, level: str | None) -> "Summary":
+    def to(self, device: torch.device | str) -> "Summary":
+        return self._each(lambda sums: sums.to(device), self)
+
+    def add_rows(self, batch: Predictions, level: str | None, is_weighted: bool) -> "Summary":
         """Adds rows with the usual statistics, in place. Those of weight 0 may hold anything."""
         (pairs,) = batch.pairs(batch.level(None if level == "marginal" else level))
         tally(self.at_level, pairs)
         tally(self.by_label, pairs, batch.labels)
         class_tally(self.marginal, batch)
-        nll, counts = batch.stats["nll"], batch.row_weights
-        brier = batch.stats["brier"].nan_to_num(0)
-        terms = counts > 0, hits(batch), nll.nan_to_num(0, 0), nll.isinf(), brier
-        self.scores += torch.stack([(counts * values).sum() for values in terms])
+        if level == "marginal" and not is_weighted:  # where they would take a loop over classes
+            self.square_gaps = None
+        if self.square_gaps is not None:
+            for index, each in enumerate(batch.pairs(level) if level == "marginal" else [pairs]):
+                squares = each.outcomes.double().sub_(each.forecasts).square_()
+                if batch.weights is not None:
+                    squares.mul_(batch.square_weights).nan_to_num_(0)
+                tally(self.square_gaps[index : index + 1], each._replace(weights=squares))
+        nll, weights = batch.stats["nll"], batch.weights
+        finite = torch.stack([nll, batch.stats["brier"]]).nan_to_num_(0, 0)
+        terms = torch.ones_like(nll), hits(batch), finite[0], nll.isinf(), finite[1]
+        table = torch.stack(terms)
+        self.scores += (table if weights is None else table.mul_(weights)).sum(1)
         return self
 
     def __add__(self, other: "Summary") -> "Summary":
         self.check_classes(len(other.marginal))
-        parts = zip(vars(self).values(), vars(other.to(self.scores.device)).values(), strict=True)
-        return Summary(*(ours + theirs for ours, theirs in parts))
+        return self._each(torch.add, self, other.to(self.scores.device))
 
     def metrics(self, level: str | None, zero_probability: float) -> dict[str, float]:
         total, right, nll, impossible, brier = self.scores.tolist()
@@ -86,6 +103,10 @@ class Summary:
             nll += impossible * impossible_loss(zero_probability)
         marginal = Totals.of(self.marginal)
         at_level = marginal if level == "marginal" else Totals.of(self.at_level)
+        square_gaps, weight = None, at_level.weight.sum()
+        is_unequal = at_level.square.sum() / weight * at_level.rows.sum() > weight * (1 + 1e-10)
+        if self.square_gaps is not None and is_unequal:
+            square_gaps = Totals.of(self.square_gaps).weight
         values = {
             "accuracy": right / total,
             "nll": nll / total,
@@ -93,7 +114,7 @@ class Summary:
             "ece": over_sets(at_level.errors("l1"), "l1"),
             "l2_ece": over_sets(at_level.errors("l2"), "l2"),
             "max_ece": over_sets(at_level.errors("max"), "max"),
-            "debiased_ece": over_sets(at_level.debiased_squares(), "l2"),
+            "debiased_ece": over_sets(at_level.debiased_squares(square_gaps), "l2"),
             "classwise_ece": marginal.errors("l1").mean(),
             "group_y_ece": Totals.of(self.by_label).errors("l1").max(),
         }
@@ -105,7 +126,8 @@ class Accumulator:
 
     Memory does not grow with the rows, and the result is that of one call on all of them. The
     totals stay on the batches' device, and ``update`` never waits for a GPU. The arguments are
-    those of :func:`ece` and :func:`nll`.
+    those of :func:`ece` and :func:`nll`. At the marginal level, give weights to every batch or to
+    none, or else ``debiased_ece`` takes the forecasts in a bin as equal.
 
     Example:
         >>> accumulator = fastcal.metrics.Accumulator(from_logits=True)
@@ -155,23 +177,32 @@ class Accumulator:
         self._refusal: Tensor | None = None
 
     @plain_torch()
-    def update(self, probs: Data, labels: Data, *, sample_weight: Data | None = None) -> None:
+    def update(
+        self,
+        probs: Data,
+        labels: Data,
+        *,
+        sample_weight: Data | None = None,
+        counts: Data | None = None,
+    ) -> None:
         """Adds a batch, which may be empty. One that is refused changes nothing.
 
         On a GPU there is no stopping to check values, so it is ``compute`` that refuses a bad row.
 
         Args:
             probs, labels, sample_weight: As in :func:`ece`. Every batch has the same classes.
+            counts: As in :func:`ece`. These alone are checked at once, even on a GPU.
         """
         wait = not isinstance(probs, Tensor) or probs.is_cpu or probs.is_mps
         options = {"sample_weight": sample_weight, "classes": self._settings["classes"]}
-        batch = read_batch(probs, labels, wait=wait, **options, **self._reading)
+        batch = read_batch(probs, labels, wait=wait, counts=counts, **options, **self._reading)
         if len(batch):
             level, summary = self._settings["level"], self._summary
             summary = summary or Summary.empty(batch, level, self._settings["bins"])
             summary.check_classes(batch.classes)
             batch = self._checked(batch) if wait else self._with_bad_rows_noted(batch)
-            self._summary = summary.to(batch.labels.device).add_rows(batch, level)
+            summary = summary.to(batch.labels.device)
+            self._summary = summary.add_rows(batch, level, sample_weight is not None)
         self._batches += 1
 
     def _checked(self, batch: Predictions) -> Predictions:

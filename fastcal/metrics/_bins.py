@@ -15,7 +15,7 @@ from fastcal._core import (
     sorted_values,
     to_host,
 )
-from fastcal.metrics._reading import with_stats
+from fastcal.metrics._reading import with_stats, without_lone_clusters
 from fastcal.metrics._totals import Totals, Units
 from fastcal.ops import class_tally, new_sums, tally
 
@@ -79,13 +79,10 @@ def bin_pairs(pairs: Pairs, bins: int, binning: str) -> tuple[Tensor, Array]:
     return torch.bucketize(pairs.forecasts.contiguous(), inner), edges
 
 
-def sums_by_bin(pairs: Pairs, indices: Tensor, bins: int) -> Tensor:
-    """Sums [1, bins, fields] of pairs whose bins are given."""
-    return tally(new_sums(indices, bins, 1), pairs, indices).transpose(0, 1)
-
-
-def _units(pairs: Pairs, bins: int, binning: str) -> Units:
-    return Units.of(pairs, bin_pairs(pairs, bins, binning)[0], 1, bins)
+def pair_totals(pairs: Pairs, indices: Tensor, bins: int, brief: bool = False) -> Totals:
+    """Of pairs whose bins are given."""
+    units = None if brief or pairs.is_plain else Units.of(pairs, indices, 1, bins)
+    return Totals.of(tally(new_sums(indices, bins, 1), pairs, indices).transpose(0, 1), units)
 
 
 def _is_valid_vector(rows: Predictions) -> bool:
@@ -104,20 +101,15 @@ def bin_totals(
     brief: bool = False,
 ) -> Totals:
     """The totals at a level. Rows that are not yet checked are, a chunk at a time if possible."""
-    level = predictions.level(level)
+    level, predictions = predictions.level(level), without_lone_clusters(predictions)
     sets = predictions.classes if level == "marginal" else 1
     check_bins(bins, sets)
     stats = ["confidence", "predicted" if level == "top_label" else "maximum"]
     stats = stats[:1] if level == "positive" and not predictions.from_logits else stats
-    units = None
-    if not brief and not predictions.is_plain:
-        predictions = with_stats(predictions, stats)
-        parts = [_units(pairs, bins, binning) for pairs in predictions.pairs(level)]
-        units = Units._make(map(np.concatenate, zip(*parts, strict=True)))
-    if binning != "width":
+    if binning != "width" or not (brief or predictions.is_plain):
         each = with_stats(predictions, stats).pairs(level)
-        return Totals.of(
-            torch.cat([sums_by_bin(p, bin_pairs(p, bins, binning)[0], bins) for p in each]), units
+        return Totals.joined(
+            [pair_totals(x, bin_pairs(x, bins, binning)[0], bins, brief) for x in each]
         )
     sums = new_sums(predictions.labels, sets, bins, brief)
     for chunk in predictions.chunks(1):
@@ -125,7 +117,7 @@ def bin_totals(
             chunk if level == "positive" and _is_valid_vector(chunk) else with_stats(chunk, stats)
         )
         class_tally(sums, rows) if level == "marginal" else tally(sums, next(rows.pairs(level)))
-    return Totals.of(sums, units)
+    return Totals.of(sums)
 
 
 def group_totals(pairs: Pairs, codes: Tensor | None, groups: int, bins: int) -> Totals:

@@ -8,7 +8,17 @@ import numpy as np
 from scipy.special import ndtr
 from typing_extensions import Unpack
 
-from fastcal._core import Array, Data, Predictions, Seed, check_choice, check_integer, generator
+from fastcal._core import (
+    Array,
+    Data,
+    Predictions,
+    Seed,
+    check_choice,
+    check_integer,
+    generator,
+    to_host,
+)
+from fastcal.metrics._copies import read_units
 from fastcal.metrics._kce import check_pairs, read_block_size
 from fastcal.metrics._kernel_problem import (
     MOST_WIDENED,
@@ -16,8 +26,11 @@ from fastcal.metrics._kernel_problem import (
     KernelProblem,
     is_line,
     kernel_problem,
+    sampled,
 )
-from fastcal.metrics._reading import LabelOptions, metric, read
+from fastcal.metrics._multipliers import MOST_UNITS, multiplied_statistics
+from fastcal.metrics._pairwise import MOST_EXPANDED
+from fastcal.metrics._reading import Options, metric
 from fastcal.metrics._redraw import redraw_work, redrawn_statistics
 from fastcal.ops import LEVELS, MAX_WORK, check_work, work_limit
 
@@ -32,10 +45,11 @@ class CalibrationTest:
     Attributes:
         statistic: The unbiased SKCE, or at the combined level the larger of the two, each in its
             own standard deviations.
-        method: ``"redraw"`` or ``"block"``.
+        method: ``"redraw"``, ``"block"`` or ``"multiplier"``.
         skce: The estimate at each level that was tested.
-        rows: How many rows each level used.
+        rows: How many observations each level used.
         draws: How often the labels were redrawn.
+        clusters: How many there were, given or found as copies of a row. None if there were none.
     """
 
     statistic: float
@@ -44,6 +58,7 @@ class CalibrationTest:
     skce: dict[str, float]
     rows: dict[str, int]
     draws: int
+    clusters: int | None = None
 
 
 class _Verdict(NamedTuple):
@@ -52,16 +67,39 @@ class _Verdict(NamedTuple):
     pvalue: float
 
 
-def _redraw_verdict(values: Array, problems: list[KernelProblem]) -> _Verdict:
+def _level_pvalues(values: Array) -> Array:
+    """How often the largest score of a draw reaches each level's real one, which comes first."""
     values = values - values[:, :1]
     # The real labels count in mean and spread, so that all columns stay exchangeable.
     spread = values.std(1, keepdims=True)
-    largest = ((values - values.mean(1, keepdims=True)) / np.where(spread > 0, spread, 1)).max(0)
-    pvalue = float((largest >= largest[0] - 1e-9).mean())  # ties count against rejection
-    drawn = values[:, 1:]  # without the real labels, which would cap the score that is reported
+    scores = (values - values.mean(1, keepdims=True)) / np.where(spread > 0, spread, 1)
+    return (scores.max(0) >= scores[:, :1] - 1e-9).mean(1)  # ties count against rejection
+
+
+def _drawn_verdict(values: Array, pvalues: Array, problems: list[KernelProblem]) -> _Verdict:
+    # This is without the real labels, which would cap the score that is reported.
+    drawn = values[:, 1:] - values[:, :1]
     with np.errstate(divide="ignore", invalid="ignore"):
-        scores = np.where(spread[:, 0] > 0, -drawn.mean(1) / drawn.std(1), 0)
-    return _Verdict([problem.unbiased() for problem in problems], float(scores.max()), pvalue)
+        scores = np.where(drawn.any(1), -drawn.mean(1) / drawn.std(1), 0)
+    estimates = [problem.unbiased() for problem in problems]
+    return _Verdict(estimates, float(scores.max()), float(pvalues.min()))
+
+
+def _multiplier_verdict(problems: list[KernelProblem], draws: int, seed: int) -> _Verdict:
+    """Where the first kind of multiplier is a guess, the signs must agree with it."""
+    found = [multiplied_statistics(problem, draws, seed) for problem in problems]
+    flipped, signed, is_enough = map(np.array, zip(*found, strict=True))
+    pvalues = np.maximum(_level_pvalues(flipped), np.where(is_enough, 0, _level_pvalues(signed)))
+    return _drawn_verdict(flipped, pvalues, problems)
+
+
+def _as_rows(rows: Predictions) -> Predictions | None:
+    """Unweighted rows that stand for one observation each, if these are such or few enough."""
+    if not rows.is_plain or rows.observations > max(len(rows), MOST_EXPANDED):
+        return None
+    if rows.counts is not None:
+        rows = rows.take(np.arange(len(rows)).repeat(to_host(rows.counts.long())))
+    return rows.replace(weights=None, counts=None)
 
 
 def _block_verdict(problems: list[KernelProblem], size: int) -> _Verdict:
@@ -88,6 +126,14 @@ def _quick_draws(predictions: Predictions, levels: list[str], budget: float) -> 
     return min(int(budget / max(work, 1)) // 100 * 100 - 1, TEST_DRAWS)
 
 
+def _result(
+    verdict: _Verdict, method: str, rows: dict[str, int], draws: int, clusters: int | None
+) -> CalibrationTest:
+    statistic = verdict.score if len(rows) > 1 else verdict.estimates[0]
+    estimates = dict(zip(rows, verdict.estimates, strict=True))
+    return CalibrationTest(statistic, verdict.pvalue, method, estimates, rows, draws, clusters)
+
+
 @metric
 def calibration_test(
     probs: Data,
@@ -101,11 +147,13 @@ def calibration_test(
     block_size: int | None = None,
     random_state: Seed = None,
     max_work: float | None = MAX_WORK,
-    **options: Unpack[LabelOptions],
+    **options: Unpack[Options],
 ) -> CalibrationTest:
     """Asks whether the :func:`skce` is larger than a calibrated model's would be by chance.
 
-    Rows must be independent, and must not have been used to fit the model or its calibrator.
+    The rows must not have been used to fit the model or its calibrator. With unequal weights,
+    clusters, or counts of more than 4,096 observations, whatever the ``method``, it redraws a
+    multiplier for the residuals of each observation or cluster.
 
     Args:
         level: A level of :func:`skce`, or ``"combined"`` for the canonical and the top-label one
@@ -132,15 +180,28 @@ def calibration_test(
     check_choice("method", method, ("auto", "redraw", "block"))
     draws = None if draws is None else check_integer("draws", draws, 1)
     random, limit = generator(random_state), work_limit(max_work)
-    predictions = read(probs, labels, options, weighted=False)
+    if method == "redraw" and block_size is not None:
+        raise ValueError("block_size needs method='block', got method='redraw'")
+    predictions = read_units(probs, labels, options)
     check_pairs(predictions)
     levels = ["canonical", "top_label"] if level == "combined" else [level]
-    rows = dict.fromkeys(levels, len(predictions))
     budget = min(_QUICK_WORK, limit / 2)
+    if (plain := _as_rows(predictions)) is None:
+        if predictions.counts is not None:  # other rows are bundled, so their draws cost little
+            draws = draws or max(_quick_draws(predictions, levels, budget), FEWEST_TEST_DRAWS)
+        draws, each_rows = draws or TEST_DRAWS, dict.fromkeys(levels, predictions)
+        if not is_line(predictions, levels[0]):
+            most = min(math.isqrt(int(budget / (4 * predictions.classes))), MOST_UNITS)
+            most = max(min(most, MOST_WIDENED // predictions.classes), 100)
+            each_rows["canonical"] = sampled(predictions, most, random)
+        tested = [kernel_problem(x, y, kernel, bandwidth, max_work) for y, x in each_rows.items()]
+        verdict = _multiplier_verdict(tested, draws, int(random.integers(2**62)))
+        used = {each: some.observations for each, some in each_rows.items()}
+        clusters = None if predictions.clusters is None else predictions.units
+        return _result(verdict, "multiplier", used, draws, clusters)
+    predictions, rows = plain, dict.fromkeys(levels, len(plain))
     affordable = _quick_draws(predictions, levels, budget)
     if method == "redraw":
-        if block_size is not None:
-            raise ValueError("block_size needs method='block', got method='redraw'")
         draws = draws or TEST_DRAWS
         work = sum(redraw_work(predictions, each, draws) for each in levels)
         check_work(work, limit, 'Use the block estimator, with method="block"')
@@ -169,9 +230,7 @@ def calibration_test(
     }
     if block_size is None:
         values = redrawn_statistics(list(problems.values()), draws, random)
-        verdict = _redraw_verdict(values, list(problems.values()))
+        verdict = _drawn_verdict(values, _level_pvalues(values), list(problems.values()))
     else:
         verdict = _block_verdict(list(problems.values()), block_size)
-    statistic = verdict.score if level == "combined" else verdict.estimates[0]
-    estimates = dict(zip(levels, verdict.estimates, strict=True))
-    return CalibrationTest(statistic, verdict.pvalue, method, estimates, rows, draws)
+    return _result(verdict, method, rows, draws, None)

@@ -4,16 +4,27 @@ Independent rows with the same score differ in their labels now and then. Copies
 they should differ is judged by an isotonic fit and not by the forecasts, which may be wrong.
 """
 
+import contextlib
+from collections.abc import Sequence
+
 import numpy as np
+import torch
 from scipy.optimize import isotonic_regression
 from scipy.special import pdtr
 
-from fastcal._core import Array, Predictions, as_tensor, to_host
-from fastcal.metrics._reading import with_stats
+from fastcal._core import Array, Data, Predictions, as_tensor, to_host, warn_caller
+from fastcal.metrics._reading import (
+    USUAL_STATS,
+    LabelOptions,
+    read,
+    with_stats,
+    without_lone_clusters,
+)
 from fastcal.ops import row_pass
 
 _LEVEL = 1e-3
-_SCREENED_ROWS = 50_000
+_SCREENED_ROWS, _SCREENED_SCORES, _FEWEST_SCREENED = 20_000, 2**21, 500
+_REGULAR_TIES = 20
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bit
 
 
@@ -38,6 +49,9 @@ def _are_copies(keys: Array, labels: Array, forecasts: Array, outcomes: Array) -
     ties, first, sizes, is_mixed = _ties(keys, labels)
     if len(sizes) == len(keys):
         return False
+    # Where errors are rare, labels would agree anyway. But chance gives ties no common factor.
+    if len(sizes) >= _REGULAR_TIES and np.gcd.reduce(sizes) > 1 and not is_mixed.any():
+        return True
     places = np.unique(forecasts[first], return_inverse=True)[1]
     totals = np.bincount(places, sizes)
     rates = np.bincount(places[ties], outcomes) / totals
@@ -48,6 +62,29 @@ def _are_copies(keys: Array, labels: Array, forecasts: Array, outcomes: Array) -
     return bool(3 * found < expected and pdtr(found, expected) < _LEVEL)
 
 
+def _columns(rows: Predictions) -> tuple[Array, Array, Array, Array]:
+    """The keys, labels, forecasts and outcomes."""
+    full = with_stats(rows, ["confidence", "predicted", "maximum"][: 3 if rows.from_logits else 2])
+    (pairs,) = full.pairs(full.level(None))
+    forecasts, outcomes, labels = map(to_host, (pairs.forecasts, pairs.outcomes, rows.labels))
+    return _keys(full, forecasts), labels, forecasts, outcomes
+
+
+def _screened(rows: Predictions) -> Predictions:
+    """A sample by the bits of two columns, which keeps ties whole and reads little."""
+    most = min(max(_SCREENED_SCORES // rows.classes, _FEWEST_SCREENED), _SCREENED_ROWS)
+    if len(rows) <= most:
+        return rows
+    limit, chosen, width = int(2**32 * most / len(rows)) - 2**31, [], rows.scores.shape[-1]
+    for part in rows.slices(1):
+        ends = rows.replace(stats={}).take(part).gather(slice(0, width, max(width - 1, 1)))
+        bits = ends.float().contiguous().view(torch.int32)
+        keys = (bits[:, 0] if width == 1 else bits[:, 0] * 40503 + bits[:, 1]) * -1640531535
+        chosen.append(np.flatnonzero(to_host(keys < limit)) + part.start)
+    # Coarse scores may all fall in the sample.
+    return rows.take(np.concatenate(chosen)[: 2 * most])
+
+
 def with_copies(rows: Predictions) -> Predictions:
     """The rows, with each set of copies as a cluster. Without copies, the very same object.
 
@@ -55,16 +92,34 @@ def with_copies(rows: Predictions) -> Predictions:
     """
     if rows.clusters is not None or rows.counts is not None:
         return rows
-    full = with_stats(rows, ["confidence", "predicted", "maximum"][: 3 if rows.from_logits else 2])
-    (pairs,) = full.pairs(full.level(None))
-    forecasts, outcomes, labels = map(to_host, (pairs.forecasts, pairs.outcomes, rows.labels))
-    keys = _keys(full, forecasts)
-    # A sample by key keeps ties whole.
-    some = keys >> np.uint64(32) < 2**32 * min(_SCREENED_ROWS / len(keys), 1)
-    if not _are_copies(keys[some], labels[some], forecasts[some], outcomes[some]):
+    if not len(some := _screened(rows)) or not _are_copies(*_columns(some)):
         return rows
-    ties, first, sizes, is_mixed = _ties(keys, labels)
+    ties, first, sizes, is_mixed = _ties(*_columns(rows)[:2])
     # A large tie of mixed labels is a score that many rows share, such as a default.
     is_shared = is_mixed & (sizes > 4 * np.median(sizes[sizes > 1]))
     codes = np.where(is_shared[ties], len(first) + np.arange(len(ties)), ties)
     return rows.replace(clusters=as_tensor(codes).to(rows.labels.device))
+
+
+def read_units(
+    probs: Data | Predictions,
+    labels: Data,
+    options: LabelOptions,
+    stats: Sequence[str] = USUAL_STATS,
+    weighted: bool = True,
+) -> Predictions:
+    """As ``read``, for a test or an interval, to which copies of a row are one observation."""
+    rows = found = read(probs, labels, options, stats, weighted)
+    if rows.clusters is not None:
+        return without_lone_clusters(rows)
+    if not isinstance(probs, Predictions):
+        with contextlib.suppress(ValueError):  # the metric will name the first bad row
+            found = with_copies(rows)
+    if found is not rows:
+        warn_caller(
+            f"These {len(rows):,} rows look like copies of {found.units:,}, so each set of copies "
+            "counts once as evidence. Pass clusters= to say which rows belong together, or a "
+            "different name for every row if all are independent.",
+            RuntimeWarning,
+        )
+    return found

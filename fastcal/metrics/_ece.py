@@ -24,7 +24,9 @@ from fastcal.metrics._bins import (
     bin_totals,
     check_bins,
     over_sets,
+    pair_totals,
 )
+from fastcal.metrics._copies import read_units
 from fastcal.metrics._reading import Options, metric, read
 from fastcal.ops import new_sums, tally
 
@@ -202,10 +204,10 @@ def reliability_bins(
     check_confidence(confidence)
     if level is not None:
         check_choice("level", level, ("positive", "top_label"))
-    predictions = read(probs, labels, options)
+    predictions = read_units(probs, labels, options)
     (pairs,) = predictions.pairs(predictions.level(level))
-    edges = bin_pairs(pairs, bins, binning)[1]
-    totals = bin_totals(predictions, level, bins, binning)
+    indices, edges = bin_pairs(pairs, bins, binning)
+    totals = pair_totals(pairs, indices, bins)
     filled = totals.rows > 0
     frequency = totals.frequencies[filled]
     columns = (

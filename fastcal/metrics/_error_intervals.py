@@ -8,15 +8,19 @@ fails near 0. These intervals instead hold every t that U would not be surprisin
 import math
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 from typing_extensions import Unpack
 
 from fastcal._core import Array, Data, check_confidence, to_host
 from fastcal.metrics._bins import bin_totals, over_sets
+from fastcal.metrics._chance import Null
+from fastcal.metrics._copies import read_units
 from fastcal.metrics._kce import check_pairs
-from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem
+from fastcal.metrics._kernel_problem import Bandwidth, KernelProblem, kernel_problem
 from fastcal.metrics._mean_interval import Interval
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._multipliers import MOST_UNITS, bundled, forms
+from fastcal.metrics._reading import Options, metric
+from fastcal.metrics._totals import ratio, tilted
 from fastcal.ops import MAX_WORK, detailed_sums
 
 
@@ -69,23 +73,53 @@ def ece_interval(
         An :class:`Interval` of ``estimate``, ``low`` and ``high``, each from 0 to 1.
     """
     z = _critical_value(confidence)
-    totals = bin_totals(read(probs, labels, options, ()), level, bins, binning)
-    squares, rows = totals.debiased_squares(), totals.effective_rows
+    totals = bin_totals(read_units(probs, labels, options, ()), level, bins, binning)
+    squares, (trials, share, hit, miss) = totals.debiased_squares(), totals.binomials("interval")
     # As Agresti and Coull do: a bin without one miss must not look free of noise.
-    frequencies = (totals.frequencies * rows + z**2 / 2) / (rows + z**2)
-    eigenvalues = totals.shares * frequencies * (1 - frequencies) / np.maximum(rows - 1, 1)
+    share = (share * trials + z**2 / 2) / (trials + z**2)
+    frequencies = tilted(share, hit / miss)
+    variances = (frequencies * (1 - frequencies)) ** 2 / (share * (1 - share))
+    eigenvalues = totals.shares * variances / np.maximum(trials - 1, 1)
+    if totals.units is not None:  # a bin that lacks its heavy rows seems to weigh little
+        implied = ratio(Null.of(totals, "interval").variances, totals.weight**2)
+        eigenvalues = np.maximum(eigenvalues, totals.shares * implied)
     signal = 4 * eigenvalues * totals.shares * totals.gaps**2
     # How many rows fall in each bin is random too.
-    signal += (totals.gaps**2 - squares[:, None]) ** 2 * totals.shares**2 / np.maximum(rows, 1)
+    rows, coupling = np.maximum(totals.effective_rows, 1), totals.coupling
+    signal += (totals.gaps**2 - squares[:, None]) ** 2 * totals.shares**2 / rows
     low, high = _ends(
         float(squares.mean()),
-        _mean_sd(2 * (eigenvalues**2).sum(1)),
-        _mean_sd(signal.sum(1)),
-        float(eigenvalues.max(1).mean()),
+        _mean_sd(2 * (coupling * eigenvalues**2).sum(1)),
+        _mean_sd((coupling * signal).sum(1)),
+        float((coupling * eigenvalues).max(1).mean()),
         z,
     )
     estimate = float(over_sets(squares, "l2"))
     return Interval(estimate, math.sqrt(low), max(min(math.sqrt(high), 1.0), estimate))
+
+
+def _row_sums(problem: KernelProblem) -> tuple[Array, float]:
+    """Each row's sum of h_ij, and the deviation that they show for the total if its mean is 0."""
+    by_row, deviation, counts = np.zeros(len(problem.rows)), 0.0, problem.rows.counts
+    for part in problem.parts(len(by_row)):
+        options = problem.kernel, problem.bandwidths_of(part)
+        sums = detailed_sums(part.points, part.residuals, *options)
+        by_row += problem.factor * to_host((part.residuals * sums.smoothed).sum((0, 2)))
+        squares = sums.squares
+        if counts is not None:
+            counts = counts.to(part.points.device)
+            scaled = part.residuals / counts.sqrt()[:, None]
+            squares = detailed_sums(part.points, scaled, *options).squares
+            squares += scaled.square().sum(2).square() @ (1 - 1 / counts)
+        deviation += problem.factor * float((2 * squares.clamp(min=0)).sqrt().sum())
+    return by_row, deviation
+
+
+def _cluster_sd(problem: KernelProblem, codes: Array) -> float:
+    """That deviation, from the pairs of clusters."""
+    each = forms(problem, bundled(codes, MOST_UNITS, np.random.default_rng(0)))
+    squares = (max(form.squares() - form.diagonal @ form.diagonal, 0) for form in each)
+    return problem.factor * sum(math.sqrt(2 * square) for square in squares)
 
 
 @metric
@@ -113,20 +147,32 @@ def skce_interval(
         An :class:`Interval` of ``estimate``, ``low`` and ``high``. It needs four rows.
     """
     z = _critical_value(confidence)
-    predictions = read(probs, labels, options)
+    predictions = read_units(probs, labels, options)
     check_pairs(predictions, 4)
     problem = kernel_problem(predictions, level, kernel, bandwidth, max_work)
-    weights = to_host(problem.rows.row_weights)
-    by_row, observed_sd = np.zeros_like(weights), 0.0
-    for part in problem.parts(len(weights)):
-        bandwidths = problem.bandwidths_of(part)
-        sums = detailed_sums(part.points, part.residuals, problem.kernel, bandwidths)
-        by_row += problem.factor * to_host((part.residuals * sums.smoothed).sum((0, 2)))
-        observed_sd += problem.factor * float((2 * sums.squares.clamp(min=0)).sqrt().sum())
-    row_weights = weights * (len(weights) - weights)
-    pairs = row_weights.sum()
-    estimate = float(by_row.sum() / pairs)
-    null_sd = max(observed_sd, problem.null_sd(len(predictions))) / pairs
-    jackknife_sd = 2 * math.sqrt(np.square(by_row - estimate * row_weights).sum()) / pairs
-    low, high = _ends(estimate, null_sd, jackknife_sd, null_sd / math.sqrt(2), z)
+    weights, counts = to_host(problem.rows.row_weights), np.ones(1)
+    by_unit, observed_sd = _row_sums(problem)
+    null_sd = problem.null_sd(len(predictions))
+    if predictions.clusters is not None:
+        codes = np.unique(to_host(predictions.clusters), return_inverse=True)[1]
+        within = problem.within(len(predictions))[0]
+        by_unit, weights = np.bincount(codes, by_unit) - within, np.bincount(codes, weights)
+        observed_sd = _cluster_sd(problem, codes)
+        # In a sample with next to no wrong rows, the clusters may as well be copies.
+        null_sd *= max(1 + within.sum() / max(problem.diagonal.sum(), 1e-300), 1)
+        freedom = max(weights.sum() ** 2 / (weights @ weights) - 1, 1)
+        z = float(stdtrit(freedom, (1 + confidence) / 2))
+    elif predictions.counts is not None:
+        counts = to_host(predictions.counts)
+        by_unit += problem.diagonal * (1 - 1 / counts)
+    unit_pairs = weights * (len(predictions) - weights / counts)
+    pairs = unit_pairs.sum()
+    estimate = float(by_unit.sum() / pairs)
+    null_sd = max(observed_sd, null_sd) / pairs
+    jackknife_sd = 2 * math.sqrt(((by_unit - estimate * unit_pairs) ** 2 / counts).sum()) / pairs
+    # A sample without a wrong row must not look free of noise, whatever the forecasts say.
+    totals = bin_totals(predictions, "top_label", 1)
+    unseen = (z * totals.binomials("interval").miss / totals.weight).item() ** 2
+    eigenvalue = max(null_sd / math.sqrt(2), unseen / problem.sets)
+    low, high = _ends(estimate, null_sd, jackknife_sd, eigenvalue, z)
     return Interval(estimate, float(min(low, estimate)), float(high))

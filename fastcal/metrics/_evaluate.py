@@ -6,6 +6,7 @@ from typing_extensions import Unpack
 
 from fastcal._core import Data, Predictions, Seed, check_devices, check_number, generator
 from fastcal.metrics._accumulator import Summary
+from fastcal.metrics._bins import bin_totals, over_sets
 from fastcal.metrics._feature_groups import worst_group
 from fastcal.metrics._groups import errors_by_group
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
@@ -21,9 +22,9 @@ def _kernel_errors(predictions: Predictions, bandwidth: Bandwidth, seed: Seed) -
     if size < rows:
         predictions = predictions.take(generator(seed).permutation(rows))
     problem = kernel_problem(predictions, "canonical", "rbf", bandwidth, None, size)
-    unbiased = problem.unbiased(size) if rows > 1 else math.nan
+    unbiased, of_rows = problem.estimates(size)
     # Blocks are noisier than the whole sum, and a negative draw would hide the terms i = j.
-    off_diagonal = 0 if rows == 1 else unbiased if size == rows else max(unbiased, 0)
+    off_diagonal = of_rows if size == rows else max(of_rows, 0)
     return {
         "skce": unbiased,
         "kce": math.sqrt(problem.biased_from(off_diagonal)),
@@ -67,8 +68,11 @@ def evaluate(
     check_devices(probs=probs, features=features, groups=groups)
     predictions = read(probs, labels, options)
     check_number("zero_probability", zero_probability, 0, 1)
-    sums = Summary.empty(predictions, level, bins).add_rows(predictions, level)
+    sums = Summary.empty(predictions, level, bins).add_rows(predictions, level, False)
     summary = sums.metrics(level, zero_probability)
+    if not predictions.is_plain:
+        squares = bin_totals(predictions, level, bins).debiased_squares()
+        summary["debiased_ece"] = float(over_sets(squares, "l2"))
     del summary["group_y_ece"]  # not a calibration error
     auc, average_precision = checked_ranking(predictions)
     found = {"accuracy": summary["accuracy"], "auc": auc, "average_precision": average_precision}

@@ -17,6 +17,7 @@ from fastcal._core import (
     to_host,
     warn_caller,
 )
+from fastcal.metrics._copies import read_units
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
 from fastcal.metrics._reading import USUAL_STATS, LabelOptions, Options, metric, read, with_stats
 from fastcal.ops import MAX_WORK
@@ -25,8 +26,9 @@ _TERM_BOUND = 2  # no |h_ij| is larger, with any of the kernels
 
 
 def check_pairs(predictions: Predictions, least: int = 2) -> None:
-    if len(predictions) < least:
-        raise ValueError(f"probs must have at least {least} rows for this, got {len(predictions)}")
+    if (units := predictions.units) < least:
+        kind = "rows" if predictions.clusters is None else "clusters"
+        raise ValueError(f"probs must have at least {least} {kind} for this, got {units}")
 
 
 def read_block_size(
@@ -35,6 +37,9 @@ def read_block_size(
     """By default a hundred blocks or the square root of N, and no more work than seconds."""
     rows = len(predictions)
     check_pairs(predictions, 2 * blocks)
+    if predictions.counts is not None:  # whose blocks are of rows, however few those are
+        size = quick_block_size(predictions, level) if block_size is None else block_size
+        return min(check_integer("block_size", size, min(rows, 2)), rows)
     if block_size is None:
         return max(min(max(math.isqrt(rows), rows // 100), quick_block_size(predictions, level)), 2)
     if check_integer("block_size", block_size, 2) > rows // blocks:
@@ -42,9 +47,9 @@ def read_block_size(
     return int(block_size)
 
 
-def _read(probs: Data, labels: Data, options: LabelOptions, weighted: bool = True) -> Predictions:
+def _read(probs: Data, labels: Data, options: Options) -> Predictions:
     """The sums over probabilities of two classes use no statistic, so one that checks will do."""
-    rows = read(probs, labels, options, (), weighted)
+    rows = read(probs, labels, options, ())
     is_plain = rows.classes == 2 and not rows.from_logits
     return with_stats(rows, ["confidence"] if is_plain else USUAL_STATS)
 
@@ -104,6 +109,8 @@ def skce(
     predictions = _read(probs, labels, options)
     if estimator == "block":
         block_size = read_block_size(block_size, predictions, level, 1)
+        if random_state is None and not (predictions.counts is predictions.clusters is None):
+            random_state = 0  # neighbouring rows are seldom unrelated then
         if random_state is not None:
             predictions = predictions.take(generator(random_state).permutation(len(predictions)))
         elif block_size < len(predictions) and _looks_sorted(predictions):
@@ -143,7 +150,7 @@ def kce(
     return math.sqrt(kernel_problem(predictions, level, kernel, bandwidth, max_work).biased())
 
 
-def sampling_margin(rows: int, confidence: float) -> float:
+def sampling_margin(rows: float, confidence: float) -> float:
     """How far :func:`kce` may be from the population's."""
     return math.sqrt(_TERM_BOUND / rows) * (2 + math.sqrt(-2 * math.log1p(-confidence)))
 
@@ -162,9 +169,10 @@ def kce_upper_bound(
 ) -> float:
     """A number that the true KCE stays under with at least this confidence, at any N.
 
-    It is :func:`kce` + sqrt(2 / N) (2 + sqrt(2 ln(1 / (1 - confidence)))). It needs independent,
-    unweighted rows that played no part in fitting the model or in choosing the bandwidth, and so
-    has no ``"median"``.
+    It is :func:`kce` + sqrt(2 / N) (2 + sqrt(2 ln(1 / (1 - confidence)))). With clusters, N is
+    the square of the sum of their sizes over the sum of the squares. The rows must have played no
+    part in fitting the model or in choosing the bandwidth, so there is no ``"median"``. Weights are
+    refused, since a guarantee would need the largest that any row might have had.
 
     Args:
         bandwidth: The kernel's width, a number above 0.
@@ -176,6 +184,10 @@ def kce_upper_bound(
     """
     check_confidence(confidence)
     check_number("bandwidth", bandwidth, 0, strict=True)
-    predictions = _read(probs, labels, options, weighted=False)
+    predictions = read_units(probs, labels, options, weighted=False)
     estimate = kernel_problem(predictions, level, kernel, bandwidth, max_work).biased()
-    return math.sqrt(estimate) + sampling_margin(len(predictions), confidence)
+    units: float = predictions.observations
+    if predictions.clusters is not None:
+        sizes = np.bincount(to_host(predictions.clusters), to_host(predictions.row_weights))
+        units = sizes.sum() ** 2 / (sizes @ sizes)
+    return math.sqrt(estimate) + sampling_margin(units, confidence)

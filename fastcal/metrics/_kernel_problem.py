@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from fastcal._core import Array, Predictions, check_choice, check_number, computable, to_host
+from fastcal.metrics._flips import flips
+from fastcal.metrics._pairwise import medians, sums_within
 from fastcal.metrics._reading import USUAL_STATS
 from fastcal.ops import (
     LEVELS,
     check_bandwidth,
     check_work,
     kernel_sums,
-    median_distances,
     row_pass,
     work_limit,
 )
@@ -49,6 +50,19 @@ def quick_block_size(predictions: Predictions, level: str) -> int:
     cost = classes + 8  # the kernel itself costs about eight classes
     most = min(int(2 * _QUICK_WORK / (rows * cost)), MOST_WIDENED // classes)
     return rows // math.ceil(rows / max(most, 3))
+
+
+def sampled(rows: Predictions, most: int, random: np.random.Generator) -> Predictions:
+    """About so many rows at random. A counted row holds one label, so it is thinned, not chosen."""
+    if len(rows) <= most:
+        return rows
+    if rows.counts is None:
+        return rows.take(random.choice(len(rows), most, replace=False))
+    drawn = random.binomial(to_host(rows.counts.long()), most / rows.observations)
+    counts = torch.from_numpy(drawn).to(rows.counts)
+    return rows.replace(counts=counts, weights=rows.row_weights / rows.counts * counts).take(
+        drawn > 0
+    )
 
 
 class Part(NamedTuple):
@@ -152,6 +166,27 @@ class KernelProblem:
         weights = to_host(self.rows.row_weights)[: len(sums) * size].reshape(-1, size)
         return sums, 2 * (weights[:, 1:] * weights[:, :-1].cumsum(1)).sum(1)
 
+    @cached_property
+    def diagonal(self) -> Array:
+        """Each row's weighted h_ii. For whole rows and for all classes that is a Brier score."""
+        if is_line(self.rows, self.level) and self.sets == 1:
+            return self.factor * to_host(self.whole.residuals.square()).ravel()
+        return self.factor * to_host(self.rows.row_weights.square() * self.rows.stats["brier"])
+
+    def within(self, size: int) -> tuple[Array, Array]:
+        """As ``block_estimates``, for the rows of each cluster in each block."""
+        assert self.rows.clusters is not None
+        kept = len(self.rows) // size * size
+        keys = to_host(self.rows.clusters)[:kept] * (kept // size) + np.arange(kept) // size
+        codes = np.unique(keys, return_inverse=True)[1]
+        sums, weights = np.zeros(codes.max() + 1), to_host(self.rows.row_weights)[:kept]
+        for part in self.parts(size):
+            some = torch.from_numpy(codes[part.first_row :][: len(part.weights)])
+            widths = self.bandwidths_of(part)
+            found = sums_within(part.points, part.residuals, self.kernel, widths, some)
+            sums[: len(found)] += self.factor * found.numpy()
+        return sums, np.bincount(codes, weights) ** 2 - np.bincount(codes, weights**2)
+
     def null_sd(self, size: int) -> float:
         """The standard deviation of the sum over all blocks, if labels followed the forecasts.
 
@@ -160,29 +195,51 @@ class KernelProblem:
         """
         # The square of either kernel is the same kernel at a narrower bandwidth.
         narrowing, total = math.sqrt(2) if self.kernel == "rbf" else 2, 0.0
+        rows = self.rows
+        squares = rows.square_weights
+        if not rows.is_plain:  # a weight may go with the outcome
+            others = flips(next(rows.pairs(rows.level(None)))).weights
+            squares = rows.row_weights * others
         for part in self.parts(size):
             variances = (part.points * (1 - part.points)).clamp_(min=0)
-            variances.mul_(part.weights.square()[:, None])
+            variances.mul_(
+                squares[part.first_row :][: len(part.weights), None].to(variances.device)
+            )
             total += self._block_sums(part, variances, size, narrowing).sum()
+            if rows.counts is not None:
+                shares = (1 - 1 / rows.counts).to(variances.device)
+                total += float(variances.double().square().sum((0, 2)) @ shares)
         return self.factor * math.sqrt(2 * max(total, 0))
 
-    def unbiased(self, block_size: int | None = None) -> float:
-        sums, weights = self.block_estimates(block_size or len(self.rows))
-        return float(sums.sum() / weights.sum())
+    def estimates(self, block_size: int | None = None) -> tuple[float, float]:
+        """The mean of h_ij over pairs of independent units, and over pairs of different rows."""
+        rows, size = self.rows, block_size or len(self.rows)
+        total, pairs = (float(x.sum()) for x in self.block_estimates(size)) if size > 1 else (0, 0)
+        of_rows = total / pairs if pairs else 0.0
+        if rows.clusters is not None:
+            sums, weights = self.within(size)
+            total, pairs = total - sums.sum(), max(pairs * (1 - 1e-12) - weights.sum(), 0)
+        elif rows.counts is not None:
+            shares, squares = 1 - 1 / to_host(rows.counts), to_host(rows.row_weights) ** 2
+            pairs = len(rows) ** 2 - squares.sum() if size < len(rows) else pairs
+            total = of_rows * pairs + float(shares @ self.diagonal)
+            pairs += float(shares @ squares)
+        return float(total / pairs) if pairs else math.nan, of_rows
 
-    def biased_from(self, unbiased: float) -> float:
-        """Adds the terms i = j, which for whole rows and for all classes are the Brier scores."""
-        squares = self.rows.row_weights.square()
-        if is_line(self.rows, self.level) and self.sets == 1:
-            diagonal = float(torch.linalg.vector_norm(self.whole.residuals)) ** 2
-        else:
-            diagonal = float(squares @ self.rows.stats["brier"])
+    def unbiased(self, block_size: int | None = None) -> float:
+        return self.estimates(block_size)[0]
+
+    def biased_from(self, of_rows: float) -> float:
+        """Adds the terms i = j to the mean over pairs of different rows."""
         count = len(self.rows)
-        pairs = count**2 - float(squares.sum())
-        return max((unbiased * pairs + self.factor * diagonal) / count**2, 0.0)
+        pairs = count**2 - float(self.rows.row_weights.square().sum())
+        return max((of_rows * pairs + float(self.diagonal.sum())) / count**2, 0.0)
 
     def biased(self) -> float:
-        return self.biased_from(self.unbiased() if len(self.rows) > 1 else 0)
+        if len(self.rows) == 1:
+            return self.biased_from(0)
+        sums, weights = self.block_estimates(len(self.rows))
+        return self.biased_from(float(sums.sum() / weights.sum()))
 
 
 def _with_float64_stats(rows: Predictions) -> Predictions:
@@ -220,9 +277,7 @@ def kernel_problem(
         return problem
     parts, most = problem.parts(len(rows)), min(_MEDIAN_ROWS, max(MOST_WIDENED // rows.classes, 2))
     if not is_line(rows, level) and block_size and len(rows) > max(block_size, most):
-        sample = np.random.default_rng(0).choice(len(rows), most, replace=False)
-        parts = iter([_whole_rows(rows.take(sample))])
-    problem.bandwidths = torch.cat(
-        [median_distances(x.points, problem.kernel) for x in parts]
-    ).cpu()
+        rows = sampled(rows, most, np.random.default_rng(0))
+        parts = iter([_whole_rows(rows)])
+    problem.bandwidths = torch.cat([medians(x.points, problem.kernel, rows.counts) for x in parts])
     return problem

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
 from fastcal._core import (
@@ -22,7 +23,7 @@ from fastcal._core import (
 )
 from fastcal.metrics._flips import flips
 
-_MOST_DRAWN = 500  # units; the sum of those that sway the mean less is taken as normal
+_MOST_DRAWN = 200  # units; the sum of those that sway the mean less is taken as normal
 
 
 class Interval(NamedTuple):
@@ -51,22 +52,21 @@ def _unseen_steps(rows: Predictions, shifts: Array, changes: Array) -> list[floa
 
     ``shifts`` are the rows' values with that outcome less the mean, and ``changes`` less their own.
     """
-    chances, other_weights = flips(next(rows.pairs(rows.level(None))))
+    chances, other_weights = map(to_host, flips(next(rows.pairs(rows.level(None)))))
     weights, steps = to_host(rows.row_weights), []
     counts = np.ones(len(rows)) if rows.counts is None else to_host(rows.counts)
     clusters = None if rows.clusters is None else to_host(rows.clusters)
+    members = _lump(weights, counts, clusters) / _lump(weights, counts, None)
     for side in (-1, 1):
         can_move = side * changes > 0
         moves = np.where(can_move, side * shifts, 0) * other_weights
         moved = weights * (side * changes < 0)
-        like = moved if moved.any() else weights
-        size = _lump(like, counts, clusters)
-        seen = moved.sum() / size
+        seen = moved.sum() / _lump(moved, counts, clusters) if moved.any() else 0
         # The forecasts say which rows are likely to go the other way. If few did, any might.
         anywhere = moves @ weights / (weights @ can_move) if can_move.any() else 0.0
         if math.isfinite(anywhere):
             anywhere = max(anywhere / math.sqrt(1 + seen), _typical(moves, counts * chances))
-        steps.append(anywhere * (size / _lump(like, counts, None)) ** (1 / (1 + seen)))
+        steps.append(anywhere * members ** (2 / (2 + seen)))
     return steps
 
 
@@ -97,7 +97,11 @@ def mean_interval(
     if rows.clusters is not None:
         clusters = to_host(rows.clusters)
         steps, masses = (np.bincount(clusters, x)[np.unique(clusters)] for x in (steps, masses))
-        counts = np.ones(len(steps))
+        # As in the jackknife and in Student's t: a large cluster pulls the mean toward itself.
+        counts, shares = np.ones(len(steps)), masses / masses.sum()
+        freedom, level = max(1 / (shares @ shares) - 1, 1), (1 + confidence) / 2
+        steps *= stdtrit(freedom, level) / ndtri(level) / np.maximum(1 - shares, 1e-3)
+        steps -= shares * steps.sum()
     elif rows.counts is not None:
         counts = to_host(rows.counts)
     steps, masses = steps / counts, masses / counts

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from typing_extensions import Unpack
 
 from fastcal._core import (
+    MOST_COUNTED,
     Array,
     Data,
     LateProgress,
@@ -20,37 +22,74 @@ from fastcal._core import (
     row_slices,
     to_host,
 )
-from fastcal.metrics._bins import NORMS, bin_pairs, check_bins, over_sets, sums_by_bin
-from fastcal.metrics._reading import Options, metric, read
-from fastcal.metrics._totals import Totals
+from fastcal.metrics._bins import NORMS, bin_pairs, check_bins, over_sets, pair_totals
+from fastcal.metrics._copies import read_units
+from fastcal.metrics._flips import flips
+from fastcal.metrics._reading import Options, metric
+from fastcal.metrics._totals import sums_at, tilted
 
 # A bin whose outcomes have this variance, in units of the largest squared weight, has a sum so near
 # normal that the mean of its gap is off by under 1e-4 of itself.
 _NORMAL_VARIANCE = 1000
 
 
-def _drawn_errors(
+def _errors_of_clusters(
+    pairs: Pairs, bins: int, binning: str, norm: str, draws: int, random: np.random.Generator
+) -> Iterator[Array]:
+    """Each bin is drawn as the binomial that it amounts to."""
+    totals = pair_totals(pairs, bin_pairs(pairs, bins, binning)[0], bins)
+    (trials, _, hit, miss), mean = totals.binomials("typical"), totals.forecasts.clip(0, 1)
+    for part in row_slices(draws, bins):
+        whole = (trials + random.random((len(range(draws)[part]), bins))).clip(0, MOST_COUNTED)
+        found = random.binomial(whole.astype(np.int64), tilted(mean, miss / hit).clip(0, 1))
+        weights = hit * found + miss * (np.floor(whole) - found)
+        gaps = hit * found - mean * weights
+        yield dataclasses.replace(totals, gap=gaps, weight=weights).errors(norm)
+
+
+def _errors_of_rows(
     pairs: Pairs, bins: int, binning: str, norm: str, draws: int, random: np.random.Generator
 ) -> Iterator[Array]:
     """The errors of outcomes that are drawn from the forecasts, a few draws at a time."""
-    forecasts, indices = pairs.forecasts, bin_pairs(pairs, bins, binning)[0]
-    totals = Totals.of(sums_by_bin(pairs, indices, bins))
-    weights = torch.ones_like(forecasts) if pairs.weights is None else pairs.weights
-    spreads = (forecasts * (1 - forecasts)).clamp_(min=0).mul_(weights.square())
-    variances = Totals.of(sums_by_bin(pairs._replace(weights=spreads), indices, bins)).weight[0]
-    is_normal = variances >= _NORMAL_VARIANCE * float(weights.max()) ** 2
+    if is_plain := pairs.is_plain:
+        pairs = pairs._replace(weights=pairs.counts)
+    chances, indices = pairs.forecasts, bin_pairs(pairs, bins, binning)[0]
+    totals = pair_totals(pairs, indices, bins, brief=True)
+    steps = counts = torch.ones_like(chances) if pairs.counts is None else pairs.counts
+    if not is_plain:  # a hit then adds a step to the gap, and has another weight than a miss
+        assert pairs.weights is not None
+        turns, other = flips(pairs)
+        own = pairs.weights / counts
+        hit, miss = own.where(pairs.outcomes, other), other.where(pairs.outcomes, own)
+        steps, chances = torch.lerp(hit, miss, chances), (1 - turns).where(pairs.outcomes, turns)
+    spreads = (chances * (1 - chances)).clamp_(min=0).mul_(counts)
+    variances = to_host(sums_at(indices, spreads if is_plain else spreads * steps**2, bins))
+    is_normal = variances >= _NORMAL_VARIANCE * (1 if is_plain else float(steps.max()) ** 2)
     # The other bins' rows are drawn one by one, in the order of their bins.
     others = torch.from_numpy(~is_normal).to(indices.device)[indices].nonzero()[:, 0]
     others = others[indices[others].argsort(stable=True)]
-    forecasts, weights = forecasts[others], weights[others]
-    ends = torch.from_numpy(np.append(0, (totals.rows[0] * ~is_normal).cumsum())).long()
+    ends = F.pad(indices[others].bincount(minlength=bins).cumsum(0), (1, 0))
+    chances, counts = chances[others], counts[others]
+
+    def by_bin(values: Tensor) -> Array:
+        return to_host(F.pad(values.cumsum_(1), (1, 0))[:, ends].diff())
+
     for part in row_slices(draws, max(len(others), bins)):
-        count = len(range(draws)[part])
-        uniform = torch.from_numpy(random.random((count, len(others)))).to(forecasts.device)
-        running = F.pad(uniform.lt_(forecasts).mul_(weights).cumsum_(1), (1, 0))
-        gaps = to_host(running[:, ends.to(running.device)].diff()) - totals.forecast
-        gaps[:, is_normal] = random.normal(0, variances[is_normal] ** 0.5, (count, is_normal.sum()))
-        yield dataclasses.replace(totals, gap=gaps).errors(norm)
+        shape, weights = (len(range(draws)[part]), len(others)), totals.weight
+        if pairs.counts is None:
+            events = torch.from_numpy(random.random(shape)).to(chances.device).lt_(chances)
+        else:
+            found = random.binomial(to_host(counts.long()), to_host(chances).clip(0, 1), shape)
+            events = torch.from_numpy(found).to(chances)
+        if is_plain:
+            gaps = by_bin(events) - totals.forecast
+        else:
+            gaps = by_bin((events - counts * chances) * steps[others])
+            drawn = by_bin(events * hit[others] + (counts - events) * miss[others])
+            weights = np.where(is_normal, weights, drawn)
+        deviations = variances[is_normal] ** 0.5
+        gaps[:, is_normal] = random.normal(0, deviations, (shape[0], len(deviations)))
+        yield dataclasses.replace(totals, gap=gaps, weight=weights).errors(norm)
 
 
 @metric
@@ -68,8 +107,8 @@ def ece_noise_floor(
 ) -> float:
     """The mean :func:`ece` that these predictions would show if they were perfectly calibrated.
 
-    Outcomes are drawn from the forecasts ``draws`` times. The labels only say which rows to ignore.
-    Weights must not depend on the labels, as those that undo a resampling of classes do.
+    Outcomes are drawn from the forecasts ``draws`` times. The labels only show how weights go with
+    them, and how alike the rows of a cluster are.
 
     Args:
         bins, level, binning, norm: As in :func:`ece`.
@@ -87,12 +126,13 @@ def ece_noise_floor(
     check_bins(bins)
     check_choice("norm", norm, NORMS)
     draws, random = check_integer("draws", draws, 1), generator(random_state)
-    predictions = read(probs, labels, options)
+    predictions = read_units(probs, labels, options)
     level, errors = predictions.level(level), []
     total = draws * (predictions.classes if level == "marginal" else 1)
+    drawn = _errors_of_rows if predictions.clusters is None else _errors_of_clusters
     with LateProgress("noise floor") as progress:
         for pairs in predictions.pairs(level):
-            for part in _drawn_errors(pairs, bins, binning, norm, draws, random):
+            for part in drawn(pairs, bins, binning, norm, draws, random):
                 errors += part.tolist()
                 progress(len(errors) / total)
     return float(over_sets(np.reshape(errors, (-1, draws)), norm).mean())

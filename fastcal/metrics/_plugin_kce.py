@@ -7,13 +7,13 @@ from typing_extensions import Unpack
 
 from fastcal._core import Data
 from fastcal.metrics._kernel_problem import kernel_problem
+from fastcal.metrics._pairwise import medians
 from fastcal.metrics._reading import Options, metric, read
 from fastcal.ops import (
     MAX_WORK,
     check_work,
     detailed_sums,
     kernel_sums,
-    median_distances,
     work_limit,
 )
 
@@ -52,7 +52,8 @@ def plugin_kce(
     # Two classes lie on a line, where class 1's column is the point.
     columns = slice(1, 2) if classes == 2 else slice(None)
     forecast_width = float(problem.bandwidths[0])
-    label_width = float(median_distances(torch.cat([points, one_hot[None, :, columns]], 1), "rbf"))
+    counts = None if predictions.counts is None else predictions.counts.repeat(2)
+    label_width = float(medians(torch.cat([points, one_hot[None, :, columns]], 1), "rbf", counts))
 
     # The label kernel between e_y and e_c, and between e_y and a row, depends on y and one column.
     whole = torch.cat([1 - points[0], points[0]], 1) if classes == 2 else points[0]

@@ -33,14 +33,14 @@ class LabelOptions(TypedDict, total=False):
     class_dim: int | None
     classes: Data | None
     ignore_index: int
+    counts: Data | None
+    clusters: Data | None
 
 
 class Options(LabelOptions, total=False):
     """What every metric takes beside its own options."""
 
     sample_weight: Data | None
-    counts: Data | None
-    clusters: Data | None
 
 
 # The default and the meaning of each.
@@ -169,3 +169,9 @@ def read(
     if rows.weights is not None:
         rows = rows.replace(weights=scaled_to_one(rows.weights))
     return with_stats(rows, stats)
+
+
+def without_lone_clusters(rows: Predictions) -> Predictions:
+    """Clusters of one observation each only say that the rows are independent."""
+    is_lone = rows.clusters is not None and rows.units == rows.observations
+    return rows.replace(clusters=None) if is_lone else rows

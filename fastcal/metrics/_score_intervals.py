@@ -8,8 +8,9 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from fastcal._core import Data, Predictions, Seed
+from fastcal.metrics._copies import read_units
 from fastcal.metrics._mean_interval import Interval, mean_interval
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._reading import Options, metric
 from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses
 from fastcal.metrics._totals import binomial_interval
 
@@ -47,7 +48,7 @@ def accuracy_interval(
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``.
     """
-    predictions = read(probs, labels, options)
+    predictions = read_units(probs, labels, options)
     right = hits(predictions).double()
     found = mean_interval(
         predictions, right, 1 - right, confidence=confidence, draws=draws, random_state=random_state
@@ -84,7 +85,7 @@ def nll_interval(
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``, in nats.
     """
-    predictions = read(probs, labels, options)
+    predictions = read_units(probs, labels, options)
     losses = log_losses(predictions, zero_probability)
     chances = _other_chances(predictions)
     others = -chances.where(chances > 0, zero_probability).log()
@@ -114,7 +115,7 @@ def brier_interval(
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``.
     """
-    predictions = read(probs, labels, options)
+    predictions = read_units(probs, labels, options)
     scores = predictions.stats["brier"]
     others = scores + 2 * (torch.exp(-predictions.stats["nll"]) - _other_chances(predictions))
     found = mean_interval(

@@ -6,19 +6,36 @@ exact for weights that go by the label and for copies, and otherwise has the rig
 """
 
 import dataclasses
-from functools import cached_property
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.special import betaincinv
 from torch import Tensor
 
 from fastcal._core import Array, Pairs, to_host
 from fastcal.ops import BIN_FIELDS
 
+_DOUBT = 12  # some three times a log-ratio's variance, for each unit of spread in the log-weights
+
 
 def ratio(numerator: Array, denominator: Array) -> Array:
     return numerator / np.where(denominator > 0, denominator, np.inf)
+
+
+def _nearby(sums: Array) -> Array:
+    """Adds to each bin its two neighbours."""
+    padded = np.pad(sums, [(0, 0)] * (sums.ndim - 1) + [(1, 1)])
+    return padded[..., :-2] + sums + padded[..., 2:]
+
+
+def sums_at(places: Tensor, values: Tensor, size: int) -> Tensor:
+    """Adds each of values [N, ...] to its place among ``size``, in the same order every time."""
+    sums = values.new_zeros(size, *values.shape[1:])
+    if values.is_cpu:
+        return sums.index_add_(0, places, values)
+    return sums.index_put_((places,), values, accumulate=True)
 
 
 def tilted(chance: Array, factor: Array) -> Array:
@@ -55,59 +72,74 @@ class Units(NamedTuple):
     @staticmethod
     def of(pairs: Pairs, cells: Tensor, sets: int, bins: int) -> "Units":
         """``cells`` holds each pair's bin, plus ``bins`` times its set."""
-        places, forecasts, outcomes = map(to_host, (cells, pairs.forecasts, pairs.outcomes))
-        weights = np.ones(len(places)) if pairs.weights is None else to_host(pairs.weights)
-        columns = [weights * outcomes, weights * ~outcomes, weights * (outcomes - forecasts)]
-        counts, owners = np.ones(1) if pairs.counts is None else to_host(pairs.counts), None
+        happened = pairs.outcomes.double()
+        weights = 1 if pairs.weights is None else pairs.weights
+        columns = [weights * x for x in (happened, 1 - happened, happened - pairs.forecasts)]
+        counts, owners = pairs.counts, None
         if pairs.clusters is not None:
-            keys = to_host(pairs.clusters) * (sets * bins) + places
-            keys, units = np.unique(keys, return_inverse=True)
-            columns, counts = [np.bincount(units, column) for column in columns], np.ones(1)
-            places, owners = keys % (sets * bins), np.diff(keys // bins, prepend=-1).astype(bool)
+            keys, units = (pairs.clusters * (sets * bins) + cells).unique(return_inverse=True)
+            columns, counts = [sums_at(units, column, len(keys)) for column in columns], None
+            cells, (whole_keys, owners) = keys % (sets * bins), (keys // bins).unique(True, True)
 
-        def add(values: Array) -> Array:
-            return np.bincount(places, values, sets * bins).reshape(sets, bins)
+        def add(values: Tensor) -> Tensor:
+            return sums_at(cells, values, sets * bins).view(sets, bins)
 
         hits, misses, gaps = columns
-        hit_sums, miss_sums = add(hits), add(misses)
-        mean_gaps = ratio(add(gaps), hit_sums + miss_sums).take(places)
+        hit_sums, miss_sums, gap_sums = map(add, columns)
+        mean_gaps = (gap_sums / (hit_sums + miss_sums)).take(cells)
         centred = gaps - (hits + misses) * mean_gaps
 
-        def effect(values: Array) -> Array:
-            if owners is None:
-                return np.ones((sets, 1))
-            whole = np.add.reduceat(values, np.flatnonzero(owners))
-            joint = np.bincount(places[owners] // bins, whole**2, sets)
-            return np.maximum(ratio(joint, add(values**2).sum(1)), 1)[:, None]
+        def effect(values: Tensor) -> Tensor:
+            assert owners is not None
+            joint = sums_at(whole_keys % sets, sums_at(owners, values, len(whole_keys)) ** 2, sets)
+            return (joint / add(values**2).sum(1)).nan_to_num(1).clamp(min=1)[:, None]
 
-        # A cluster may lean toward one outcome, toward being wrong, or the way that all do.
-        sides = np.sign(ratio(hit_sums - add(gaps), hit_sums + miss_sums).take(places) - 0.5)
-        coupling = np.max([effect(centred * x) for x in (1, sides, mean_gaps)], 0)
+        effects = [hit_sums.new_ones(sets, 1)] * 2
+        if owners is not None:
+            # A cluster may lean toward one outcome, toward being wrong, or the way that all do.
+            sides = (hit_sums - miss_sums - 2 * gap_sums).sign().take(cells)
+            leanings = torch.stack([effect(centred * x) for x in (1, sides, mean_gaps)])
+            effects = [effect(gaps), leanings.amax(0)]
         squares = hits**2, misses**2, hits * misses, gaps**2, centred**2
-        lumps = add(counts * (np.sign(hits) + np.sign(misses)))
-        sums = (add(values / counts) for values in squares)
-        return Units._make([hit_sums, miss_sums, *sums, lumps, effect(gaps), coupling])
+        lumps = hits.sign() + misses.sign()
+        terms = (
+            [*squares, lumps]
+            if counts is None
+            else [*(x / counts for x in squares), lumps * counts]
+        )
+        return Units._make(map(to_host, [hit_sums, miss_sums, *map(add, terms), *effects]))
 
-    def sizes(self) -> tuple[Array, Array]:
-        """Of a lump of hits and of misses. A bin that shows few of one takes after the others."""
-        hit, miss = ratio(self.square_hits, self.hits), ratio(self.square_misses, self.misses)
-        seen, other = ratio(self.hits, hit), ratio(self.misses, miss)
-        known = ratio(seen * other, seen + other)
-        hit, miss = (np.log(np.where(size > 0, size, 1)) for size in (hit, miss))
-        # Where lumps of one outcome differ among themselves, a ratio says less.
-        doubt = 4 * np.log(max(self.lumps.sum() / (seen + other).sum(), 1)) + 1e-12
-        tilt = np.zeros(())
-        if seen.any() and other.any():
-            overall = np.average(hit, weights=seen) - np.average(miss, weights=other)
-            tilt = overall / (1 + doubt * (1 / seen.sum() + 1 / other.sum()))
-        sums = np.stack([known * (hit - miss), known])
-        padded = np.pad(sums, [(0, 0), (0, 0), (1, 1)])
-        nearby = padded[..., :-2] + sums + padded[..., 2:]
-        for logs, weight in (sums.sum((1, 2)), sums.sum(2, keepdims=True), nearby, sums):
-            tilt = (logs + (0.5 + doubt) * tilt) / (weight + 0.5 + doubt)
-        share = ratio(seen, seen + other)
-        middle = share * hit + (1 - share) * miss
-        return np.exp(middle + (1 - share) * tilt), np.exp(middle - share * tilt)
+    @property
+    def sides(self) -> Array:
+        return np.stack([self.hits, self.misses])
+
+    @property
+    def squares(self) -> Array:
+        return np.stack([self.square_hits, self.square_misses])
+
+    def tilts(self) -> Array:
+        """A lump of hits over one of misses. A bin that shows few of one takes after the others."""
+        sizes = ratio(self.squares, self.sides)
+        seen, logs = ratio(self.sides, sizes), np.log(np.where(sizes > 0, sizes, 1))
+        if not seen.sum((1, 2)).all():
+            return np.ones_like(self.hits)
+        # Where lumps of one outcome differ among themselves, a ratio can come about by chance.
+        spare = [max(x.sum() - np.count_nonzero(seen), 1e-3) for x in (self.lumps, seen)]
+        doubt = _DOUBT * np.log(max(spare[0] / spare[1], 1))
+
+        def moved(start: Array | float, goal: Array, known: Array) -> Array:
+            step, evidence = goal - start, known * (goal - start) ** 2
+            return start + step * ratio(np.maximum(evidence - doubt, 0), evidence)
+
+        known, totals = ratio(seen.prod(0), seen.sum(0)), seen.sum((1, 2))
+        sums = np.stack([known * (logs[0] - logs[1]), known])
+        # The ratio across bins is the best known, but it also arises from weights by the score.
+        across = (seen * logs).sum((1, 2)) / totals @ [1, -1]
+        is_borne_out = abs(sums[0].sum() - across * known.sum()) <= abs(sums[0].sum())
+        tilt = moved(0, across * is_borne_out, totals.prod() / totals.sum())
+        for total, weight in (sums.sum((1, 2)), sums.sum(2, keepdims=True), _nearby(sums), sums):
+            tilt = moved(tilt, ratio(total, weight), weight)
+        return np.exp(tilt)
 
 
 class Binomials(NamedTuple):
@@ -142,6 +174,14 @@ class Totals:
         fields.update(zip(BIN_FIELDS, to_host(sums).transpose(2, 0, 1), strict=False))
         return Totals(**fields, units=units)
 
+    @staticmethod
+    def joined(parts: Sequence["Totals"]) -> "Totals":
+        """The sets of all the parts."""
+        fields = {name: np.concatenate([getattr(x, name) for x in parts]) for name in BIN_FIELDS}
+        each = [part.units for part in parts if part.units is not None]
+        units = Units._make(map(np.concatenate, zip(*each, strict=True))) if each else None
+        return Totals(**fields, units=units)
+
     @property
     def shares(self) -> Array:
         return ratio(self.weight, self.weight.sum(-1, keepdims=True))
@@ -156,7 +196,22 @@ class Totals:
 
     @property
     def effective_rows(self) -> Array:
-        return ratio(self.weight**2, self.square)
+        """Kish's number of units in each bin. It suits a bin's weight, but not its frequency."""
+        return ratio(self.weight**2, self._unit_squares)
+
+    @property
+    def _unit_squares(self) -> Array:
+        if (units := self.units) is None:
+            return self.square
+        return units.square_hits + units.square_misses + 2 * units.mixed
+
+    @property
+    def forecasts(self) -> Array:
+        return ratio(self.forecast, self.weight)
+
+    @property
+    def coupling(self) -> Array:
+        return np.ones((len(self.gap), 1)) if self.units is None else self.units.coupling
 
     def errors(self, norm: str) -> Array:
         """Each set's error. That of ``"l2"`` is still squared."""
@@ -168,24 +223,38 @@ class Totals:
         """The sum of w^2 (o - mean)^2."""
         return self.square_outcome * (1 - mean) ** 2 + (self.square - self.square_outcome) * mean**2
 
-    def debiased_squares(self) -> Array:
-        """Each set's squared L2 error, less each bin's sampling variance."""
+    def debiased_squares(self, square_gaps: Array | None = None) -> Array:
+        """Each set's squared L2 error, less each bin's sampling variance.
+
+        Totals without ``units`` may be given that field of theirs.
+        """
         # This is the weighted mean of the product of two residuals, over pairs of units.
-        if (units := self.units) is None:
-            own, square = self._squares_about(ratio(self.forecast, self.weight)), self.square
-        else:
-            own = units.square_gaps
-            square = units.square_hits + units.square_misses + 2 * units.mixed
+        own = self._squares_about(self.forecasts) if self.units is None else self.units.square_gaps
+        own, square = own if square_gaps is None else square_gaps, self._unit_squares
         pairs = self.weight**2 - square
         pairs[pairs < 1e-9 * square] = 0  # one unit, or one that outweighs the rest by far
         return (self.shares * ratio(self.gap**2 - own, pairs)).sum(-1)
 
-    @cached_property
-    def _sizes(self) -> tuple[Array, Array]:
-        if self.units is not None:
-            return self.units.sizes()
-        size = np.where(self.weight > 0, ratio(self.square, self.weight), 1)
-        return size, size
+    def _sizes(self, is_wary: bool) -> Array:
+        """Of a lump of hits and of misses. Wary ones allow for larger lumps than were seen."""
+        kish = np.where(self.weight > 0, ratio(self.square, self.weight), 1)
+        if (units := self.units) is None:
+            return np.stack([kish, kish])
+        sides, squares, tilts = units.sides, units.squares, units.tilts()
+        sizes = np.stack([tilts, np.ones_like(tilts)])
+        sizes *= np.where(self.weight > 0, ratio(squares.sum(0), (sizes * sides).sum(0)), 1)
+        if not is_wary:
+            return sizes
+        # As far as the lumps around it differ, a bin may lack a typical one by chance.
+        around, seen = ratio(_nearby(squares), _nearby(sides)), ratio(sides**2, squares)
+        unequal = np.maximum(1 - ratio(_nearby(seen.sum(0)), _nearby(units.lumps)), 0)
+        more = ratio(sizes * sides + unequal * around**2, sides + unequal * around)
+        sizes = np.maximum(sizes, more)
+        # An outcome that few clusters show may fill a whole one.
+        members = ratio(self._unit_squares, self.square)
+        by_row = ratio(np.stack([self.square_outcome, self.square - self.square_outcome]), sides)
+        whole = np.where(members > 1 + 1e-9, members * np.where(sides > 0, by_row, kish), 0)
+        return sizes * np.maximum(whole / sizes, 1) ** (2 / (2 + seen))
 
     def binomials(self, purpose: str) -> Binomials:
         """For a ``"test"`` of calibration, for an ``"interval"``, or for the ``"typical"`` noise.
@@ -193,18 +262,21 @@ class Totals:
         Clusters that hold both outcomes vary less than lumps do, and so count as more trials. A
         test takes their variance about the forecasts, which stays valid however few they are.
         """
-        (hit, miss), units = self._sizes, self.units
+        (hit, miss), units = self._sizes(purpose != "typical"), self.units
         if units is None:
             return Binomials(self.effective_rows, np.clip(self.frequencies, 0, 1), hit, miss)
         hits, misses = units.hits / hit, units.misses / miss
-        mean = ratio(self.forecast if purpose == "test" else self.outcome, self.weight)
+        mean = self.forecasts if purpose == "test" else self.frequencies
         lumpy = units.square_hits * (1 - mean) ** 2 + units.square_misses * mean**2
         found = units.square_gaps if purpose == "test" else units.scatter
         if purpose == "interval":
             found = np.maximum(found, lumpy - 2 * mean * (1 - mean) * units.mixed)
-        if purpose != "typical":
-            found = np.maximum(found, self._squares_about(mean))
-        effect = np.where((lumpy > 1e-12 * units.square_hits) & (found > 0), ratio(found, lumpy), 1)
+        fitted = units.hits * hit * (1 - mean) ** 2 + units.misses * miss * mean**2
+        if purpose == "typical":
+            effect = ratio(found, lumpy)
+        else:  # no less than the lumps' sizes miss, nor than independent rows would give
+            effect = np.maximum(ratio(found, fitted), ratio(self._squares_about(mean), lumpy))
+        effect = np.where((lumpy > 1e-12 * units.square_hits) & (effect > 0), effect, 1)
         if purpose != "test":  # as Student's t does, trust the variance of few clusters less
             fewer = np.maximum(np.minimum(hits, misses), 1)
             trust = 1 - 1 / fewer if purpose == "typical" else (fewer - 1) / (fewer + 1)

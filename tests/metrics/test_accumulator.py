@@ -37,7 +37,7 @@ def test_batches_and_merges(classes, level):
     first, second, unused = (metrics.Accumulator(level=level) for _ in range(3))
     for rows in np.split(np.arange(100), [0, 1, 9, 50]):
         first.update(probs[rows], labels[rows], sample_weight=weights[rows])
-    second.update(probs[100:], labels[100:])
+    second.update(probs[100:], labels[100:], sample_weight=weights[100:] if level else None)
     before = second.compute()
     expected = in_one_batch(probs, labels, level, sample_weight=weights)
     assert unused.merge(first, second).compute() == pytest.approx(expected, rel=1e-12)

@@ -40,7 +40,8 @@ def test_update_reads_no_value(shape, rows, options, level, from_logits):
     first.update(scores[:0], labels[:0])
     first.update(scores[1:], labels[1:])
     second.update(scores, labels, sample_weight=weights)
-    assert all(sums.is_meta for sums in vars(first.merge(second)._summary).values())
+    kept = [x for x in vars(first.merge(second)._summary).values() if x is not None]
+    assert {sums.is_meta for sums in kept} == {True}
     with pytest.raises(ValueError, match="labels must have shape"):
         first.update(scores, labels[:1])
 

@@ -24,7 +24,7 @@ METRICS |= {
 METRICS["kce_upper_bound"] = functools.partial(metrics.kce_upper_bound, bandwidth=0.5)
 METRICS["mass_ece"] = functools.partial(metrics.ece, binning="mass")
 METRICS["top_label_ece"] = functools.partial(metrics.ece, level="top_label")
-UNWEIGHTED = ("calibration_test", "kce_upper_bound")
+UNWEIGHTED = ("kce_upper_bound",)
 
 
 def numbers(result):
@@ -271,7 +271,10 @@ BAD_OPTIONS = [
     ("skce", {"block_size": 2}),
     ("skce", {"block_size": 7, "estimator": "block"}),
     ("calibration_test", {"block_size": 4}),
-    ("calibration_test", {"sample_weight": np.ones(6)}),
+    ("kce_upper_bound", {"sample_weight": np.ones(6), "bandwidth": 1}),
+    ("ece", {"counts": np.full(6, 0.5)}),
+    ("ece", {"clusters": [0, 1]}),
+    ("calibration_test", {"clusters": [0] * 6}),
     ("calibration_test", {"random_state": -1}),
     ("kce_upper_bound", {"bandwidth": "median"}),
     ("ece_interval", {"confidence": 95}),

@@ -106,8 +106,8 @@ def test_weights_can_undo_a_resampling():
     labels = np.arange(400) % 2  # the positives of a 20% event, oversampled
     assert found([0.2] * 400, labels)["verdict"]["kind"] == "overconfident"
     report = found([0.2] * 400, labels, sample_weight=np.where(labels, 1, 4))
-    assert (report["verdict"]["kind"], report["pvalue"]) == ("undetected", None)
-    assert "takes no weights" in " ".join(report["notes"])
+    assert report["verdict"]["kind"] == "undetected"
+    assert report["pvalue"] > 0.05
 
 
 @pytest.mark.parametrize("weighted", [False, True])
