@@ -23,9 +23,10 @@ from fastcal.metrics._reading import (
 from fastcal.ops import row_pass
 
 _LEVEL = 1e-3
-_SCREENED_ROWS, _SCREENED_SCORES, _FEWEST_SCREENED = 20_000, 2**21, 500
+_SCREENED_ROWS, _SCREENED_SCORES, _FEWEST_SCREENED = 10_000, 2**20, 500
 _REGULAR_TIES = 20
-_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bit
+# These are odd, so that multiplying by them loses no bit.
+_MIXER, _MIXER_32 = np.uint64(0x9E3779B97F4A7C15), -0x61C88647
 
 
 def _keys(rows: Predictions, forecasts: Array) -> Array:
@@ -70,19 +71,21 @@ def _columns(rows: Predictions) -> tuple[Array, Array, Array, Array]:
     return _keys(full, forecasts), labels, forecasts, outcomes
 
 
-def _screened(rows: Predictions) -> Predictions:
-    """A sample by the bits of two columns, which keeps ties whole and reads little."""
+def _screened(rows: Predictions) -> Predictions | None:
+    """A sample by the bits of two columns, which keeps ties whole. None if it can hold no tie."""
     most = min(max(_SCREENED_SCORES // rows.classes, _FEWEST_SCREENED), _SCREENED_ROWS)
-    if len(rows) <= most:
-        return rows
-    limit, chosen, width = int(2**32 * most / len(rows)) - 2**31, [], rows.scores.shape[-1]
+    limit, width = int(2**32 * most / len(rows)) - 2**31, rows.scores.shape[-1]
+    places, found, bare = [], [], rows.replace(stats={})
     for part in rows.slices(1):
-        ends = rows.replace(stats={}).take(part).gather(slice(0, width, max(width - 1, 1)))
+        ends = bare.take(part).gather(slice(0, width, max(width - 1, 1)))
         bits = ends.float().contiguous().view(torch.int32)
-        keys = (bits[:, 0] if width == 1 else bits[:, 0] * 40503 + bits[:, 1]) * -1640531535
-        chosen.append(np.flatnonzero(to_host(keys < limit)) + part.start)
-    # Coarse scores may all fall in the sample.
-    return rows.take(np.concatenate(chosen)[: 2 * most])
+        keys = to_host((bits[:, 0] if width == 1 else bits[:, 0] * 40503 + bits[:, 1]) * _MIXER_32)
+        chosen = np.flatnonzero(keys <= min(limit, 2**31 - 1))
+        places.append(chosen + part.start)
+        found.append(keys[chosen])
+    if np.diff(np.sort(np.concatenate(found))).all():
+        return None
+    return rows.take(np.concatenate(places)[: 2 * most])  # coarse scores may all fall in it
 
 
 def with_copies(rows: Predictions) -> Predictions:
@@ -92,7 +95,7 @@ def with_copies(rows: Predictions) -> Predictions:
     """
     if rows.clusters is not None or rows.counts is not None:
         return rows
-    if not len(some := _screened(rows)) or not _are_copies(*_columns(some)):
+    if (some := _screened(rows)) is None or not _are_copies(*_columns(some)):
         return rows
     ties, first, sizes, is_mixed = _ties(*_columns(rows)[:2])
     # A large tie of mixed labels is a score that many rows share, such as a default.
@@ -108,7 +111,7 @@ def read_units(
     stats: Sequence[str] = USUAL_STATS,
     weighted: bool = True,
 ) -> Predictions:
-    """As ``read``, for a test or an interval, to which copies of a row are one observation."""
+    """As ``read``, for figures that allow for noise, to which copies of a row count once."""
     rows = found = read(probs, labels, options, stats, weighted)
     if rows.clusters is not None:
         return without_lone_clusters(rows)

@@ -69,7 +69,8 @@ def ece(
     check_flag("debiased", debiased)
     if debiased and norm != "l2":
         raise ValueError(f"debiased=True needs norm='l2', got norm={norm!r}")
-    totals = bin_totals(read(probs, labels, options, ()), level, bins, binning, not debiased)
+    rows = (read_units if debiased else read)(probs, labels, options, ())
+    totals = bin_totals(rows, level, bins, binning, not debiased)
     return float(over_sets(totals.debiased_squares() if debiased else totals.errors(norm), norm))
 
 
@@ -93,7 +94,7 @@ def squared_ece(
     Returns:
         A number that is at most 1, and can be negative.
     """
-    totals = bin_totals(read(probs, labels, options, ()), level, bins, binning)
+    totals = bin_totals(read_units(probs, labels, options, ()), level, bins, binning)
     return float(totals.debiased_squares().mean())
 
 
@@ -184,6 +185,8 @@ def reliability_bins(
     **options: Unpack[Options],
 ) -> ReliabilityBins:
     """The bins behind :func:`ece`, with an exact binomial interval for each frequency.
+
+    With weights or clusters it is that of the binomial which the bin amounts to.
 
     Args:
         bins, binning: As in :func:`ece`.

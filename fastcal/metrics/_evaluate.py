@@ -7,11 +7,12 @@ from typing_extensions import Unpack
 from fastcal._core import Data, Predictions, Seed, check_devices, check_number, generator
 from fastcal.metrics._accumulator import Summary
 from fastcal.metrics._bins import bin_totals, over_sets
+from fastcal.metrics._copies import read_units
 from fastcal.metrics._feature_groups import worst_group
 from fastcal.metrics._groups import errors_by_group
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
 from fastcal.metrics._ranking import checked_ranking
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._reading import Options, metric
 from fastcal.metrics._scores import ZERO_PROBABILITY
 from fastcal.metrics._smooth import smooth_error
 from fastcal.ops import check_bandwidth
@@ -66,7 +67,7 @@ def evaluate(
     """
     check_bandwidth(bandwidth)
     check_devices(probs=probs, features=features, groups=groups)
-    predictions = read(probs, labels, options)
+    predictions = read_units(probs, labels, options)
     check_number("zero_probability", zero_probability, 0, 1)
     sums = Summary.empty(predictions, level, bins).add_rows(predictions, level, False)
     summary = sums.metrics(level, zero_probability)

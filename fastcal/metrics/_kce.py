@@ -15,7 +15,6 @@ from fastcal._core import (
     check_number,
     generator,
     to_host,
-    warn_caller,
 )
 from fastcal.metrics._copies import read_units
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
@@ -47,9 +46,9 @@ def read_block_size(
     return int(block_size)
 
 
-def _read(probs: Data, labels: Data, options: Options) -> Predictions:
+def _read(probs: Data, labels: Data, options: Options, is_biased: bool) -> Predictions:
     """The sums over probabilities of two classes use no statistic, so one that checks will do."""
-    rows = read(probs, labels, options, ())
+    rows = (read if is_biased else read_units)(probs, labels, options, ())
     is_plain = rows.classes == 2 and not rows.from_logits
     return with_stats(rows, ["confidence"] if is_plain else USUAL_STATS)
 
@@ -90,12 +89,13 @@ def skce(
             the Euclidean distance; or ``"laplacian_tv"``, the latter of half the L1 distance.
         bandwidth: A number above 0, or ``"median"`` for the exact median distance, which takes no
             notice of weights. To compare two models, give both the same number.
-        estimator: ``"unbiased"`` is the mean over i != j. It is 0 on average for a calibrated
-            model, and can be negative. ``"biased"`` includes i = j. ``"block"`` is the unbiased one
-            within runs of consecutive rows, in O(N block_size C) time; rows left over are dropped,
-            and a canonical median is that of at most 4,096 rows.
+        estimator: ``"unbiased"`` is the mean over i != j, or over different clusters. It is 0 on
+            average for a calibrated model, and can be negative. ``"biased"`` includes i = j.
+            ``"block"`` is the unbiased one within runs of consecutive rows, in O(N block_size C)
+            time; rows left over are dropped, and a canonical median is that of at most 4,096 rows.
         block_size: By default N / 100 or the root of N if that is more, but within seconds of work.
-        random_state: If given, the rows are shuffled before blocks are cut, which sorted rows need.
+        random_state: If given, the rows are shuffled with it before blocks are cut. Rows that look
+            sorted, and those with counts or clusters, are shuffled in any case.
         max_work: More pairs times classes than this are refused. None lifts the limit.
 
     Returns:
@@ -106,16 +106,18 @@ def skce(
         -0.7358
     """
     check_choice("estimator", estimator, ("unbiased", "biased", "block"))
-    predictions = _read(probs, labels, options)
+    predictions = _read(probs, labels, options, estimator == "biased")
     if estimator == "block":
         block_size = read_block_size(block_size, predictions, level, 1)
-        if random_state is None and not (predictions.counts is predictions.clusters is None):
-            random_state = 0  # neighbouring rows are seldom unrelated then
-        if random_state is not None:
-            predictions = predictions.take(generator(random_state).permutation(len(predictions)))
-        elif block_size < len(predictions) and _looks_sorted(predictions):
-            message = "The rows look sorted, which biases blocks. Pass random_state to shuffle."
-            warn_caller(message, RuntimeWarning)
+        # Neighbouring rows must be unrelated, or else their blocks are biased.
+        is_related = not (predictions.counts is predictions.clusters is None)
+        if (
+            random_state is not None
+            or is_related
+            or (block_size < len(predictions) and _looks_sorted(predictions))
+        ):
+            random = generator(0 if random_state is None else random_state)
+            predictions = predictions.take(random.permutation(len(predictions)))
     elif block_size is not None:
         raise ValueError(f"block_size needs estimator='block', got estimator={estimator!r}")
     elif estimator == "unbiased":
@@ -146,7 +148,7 @@ def kce(
     Returns:
         A number from 0 to sqrt(2).
     """
-    predictions = _read(probs, labels, options)
+    predictions = _read(probs, labels, options, True)
     return math.sqrt(kernel_problem(predictions, level, kernel, bandwidth, max_work).biased())
 
 

@@ -24,6 +24,7 @@ from fastcal._core import (
 from fastcal.metrics._flips import flips
 
 _MOST_DRAWN = 200  # units; the sum of those that sway the mean less is taken as normal
+_MANY = 2000  # rows of each outcome, beside which one that is unseen hardly counts
 
 
 class Interval(NamedTuple):
@@ -34,11 +35,10 @@ class Interval(NamedTuple):
     high: float
 
 
-def _typical(steps: Array, counts: Array) -> float:
+def _typical(steps: Array, variances: Array) -> float:
     """The size of the upward steps from which their variance comes."""
-    steps = np.maximum(steps, 0)
-    squares = counts * steps**2
-    return float(squares @ steps / squares.sum()) if squares.any() else 0.0
+    upward = variances * (steps > 0)
+    return float(upward @ steps / total) if (total := upward.sum()) else 0.0
 
 
 def _lump(weights: Array, counts: Array, clusters: Array | None) -> float:
@@ -65,7 +65,9 @@ def _unseen_steps(rows: Predictions, shifts: Array, changes: Array) -> list[floa
         # The forecasts say which rows are likely to go the other way. If few did, any might.
         anywhere = moves @ weights / (weights @ can_move) if can_move.any() else 0.0
         if math.isfinite(anywhere):
-            anywhere = max(anywhere / math.sqrt(1 + seen), _typical(moves, counts * chances))
+            anywhere = max(
+                anywhere / math.sqrt(1 + seen), _typical(moves, counts * chances * moves**2)
+            )
         steps.append(anywhere * members ** (2 / (2 + seen)))
     return steps
 
@@ -87,42 +89,47 @@ def mean_interval(
     """
     check_confidence(confidence)
     check_integer("draws", draws, 2)
-    random, weights, found = generator(random_state), to_host(rows.row_weights), to_host(values)
-    bases = np.ones(len(rows)) if per is None else to_host(per)
-    masses = weights * bases
-    estimate = float(rows.weighted_sum(values)) / float(masses.sum())
+    random, found = generator(random_state), to_host(values)
+    weights = 1.0 if rows.weights is None else to_host(rows.weights)
+    bases = 1.0 if per is None else to_host(per)
+    estimate = float(rows.weighted_sum(values)) / float(
+        rows.total if per is None else rows.weighted_sum(per)
+    )
     if math.isinf(estimate):  # one impossible label settles it
         return Interval(estimate, estimate, estimate)
-    steps, counts = weights * (found - estimate * bases), np.ones(len(rows))
+    # Each unit adds its step to the weighted sum of deviations, and its mass to the denominator.
+    steps, masses = (
+        weights * (found - estimate * bases),
+        np.broadcast_to(weights * bases, len(rows)),
+    )
+    counts = None if rows.counts is None else to_host(rows.counts)
     if rows.clusters is not None:
-        clusters = to_host(rows.clusters)
-        steps, masses = (np.bincount(clusters, x)[np.unique(clusters)] for x in (steps, masses))
+        codes, counts = to_host(rows.clusters), None
+        steps, masses = (np.bincount(codes, x)[np.bincount(codes) > 0] for x in (steps, masses))
         # As in the jackknife and in Student's t: a large cluster pulls the mean toward itself.
-        counts, shares = np.ones(len(steps)), masses / masses.sum()
+        shares = masses / masses.sum()
         freedom, level = max(1 / (shares @ shares) - 1, 1), (1 + confidence) / 2
         steps *= stdtrit(freedom, level) / ndtri(level) / np.maximum(1 - shares, 1e-3)
         steps -= shares * steps.sum()
-    elif rows.counts is not None:
-        counts = to_host(rows.counts)
-    steps, masses = steps / counts, masses / counts
-    down, up = _typical(-steps, counts), _typical(steps, counts)
+    each = steps if counts is None else steps / counts
+    variances = steps * each
+    down, up = _typical(-each, variances), _typical(each, variances)
     if otherwise is not None:
         other = to_host(otherwise.double())
-        unseen = _unseen_steps(rows, other - estimate * bases, other - found)
-        down, up = max(down, unseen[0]), max(up, unseen[1])
+        if not rows.is_plain or min(map(np.count_nonzero, (other > found, other < found))) < _MANY:
+            unseen = _unseen_steps(rows, other - estimate * bases, other - found)
+            down, up = max(down, unseen[0]), max(up, unseen[1])
 
-    variances = counts * steps**2
-    drawn = np.argpartition(-variances, min(_MOST_DRAWN, len(steps) - 1))[:_MOST_DRAWN]
-    rest = np.ones(len(steps), bool)
-    rest[drawn] = False
-    sums = random.normal(counts[rest] @ steps[rest], math.sqrt(variances[rest].sum()), draws)
-    totals = np.full(draws, counts[rest] @ masses[rest])
+    drawn = np.argpartition(variances, -min(_MOST_DRAWN, len(steps)))[-_MOST_DRAWN:]
+    variances[drawn], shapes = 0, 1 if counts is None else counts[drawn]
+    sums = random.normal(0, math.sqrt(variances.sum()), draws)
+    totals = np.full(draws, masses.sum())
     for part in row_slices(draws, len(drawn)):
-        shares = random.standard_gamma(counts[drawn], (len(sums[part]), len(drawn)))
-        sums[part] += shares @ steps[drawn]
-        totals[part] += shares @ masses[drawn]
+        changes = random.standard_gamma(shapes, (len(sums[part]), len(drawn))) / shapes - 1
+        sums[part] += changes @ steps[drawn]
+        totals[part] += changes @ masses[drawn]
     extra = random.standard_exponential(draws)
-    totals += extra * (counts @ masses / counts.sum())
+    totals += extra * masses.sum() / (len(steps) if counts is None else counts.sum())
     low, high = (
         estimate + float(np.quantile((sums + step * extra) / totals, level, method="nearest"))
         for step, level in ((-down, (1 - confidence) / 2), (up, (1 + confidence) / 2))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from fastcal._core import Data, Predictions, Seed
+from fastcal._core import Data, Predictions, Seed, check_confidence, check_integer
 from fastcal.metrics._copies import read_units
 from fastcal.metrics._mean_interval import Interval, mean_interval
 from fastcal.metrics._reading import Options, metric
@@ -17,7 +17,7 @@ from fastcal.metrics._totals import binomial_interval
 
 def _other_chances(rows: Predictions) -> Tensor:
     """The probability of the top label in a wrong row, and of a mean other one in a right row."""
-    others = -torch.expm1(-rows.stats["nll"]) / (rows.classes - 1)
+    others = rows.stats["nll"].neg().expm1_().div_(1 - rows.classes)
     return others.clamp_(min=0).where(hits(rows), rows.stats["confidence"])
 
 
@@ -50,14 +50,15 @@ def accuracy_interval(
     """
     predictions = read_units(probs, labels, options)
     right = hits(predictions).double()
+    if predictions.is_plain:
+        check_integer("draws", draws, 2)
+        share, trials = predictions.mean(right), np.array(predictions.observations)
+        low, high = binomial_interval(np.array(share), trials, check_confidence(confidence))
+        return Interval(share, float(low), float(high))
     found = mean_interval(
         predictions, right, 1 - right, confidence=confidence, draws=draws, random_state=random_state
     )
-    if not predictions.is_plain:
-        return _within(found, 1.0)
-    trials = np.array(predictions.observations)
-    low, high = binomial_interval(np.array(found.estimate), trials, confidence)
-    return Interval(found.estimate, float(low), float(high))
+    return _within(found, 1.0)
 
 
 @metric
@@ -88,7 +89,7 @@ def nll_interval(
     predictions = read_units(probs, labels, options)
     losses = log_losses(predictions, zero_probability)
     chances = _other_chances(predictions)
-    others = -chances.where(chances > 0, zero_probability).log()
+    others = chances.masked_fill_(chances == 0, zero_probability).log_().neg_()
     found = mean_interval(
         predictions, losses, others, confidence=confidence, draws=draws, random_state=random_state
     )

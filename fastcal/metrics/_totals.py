@@ -40,7 +40,7 @@ def sums_at(places: Tensor, values: Tensor, size: int) -> Tensor:
 
 def tilted(chance: Array, factor: Array) -> Array:
     """The chance whose odds are ``factor`` times as large."""
-    return chance * factor / (1 + chance * (factor - 1))
+    return chance * factor / (1 - chance + chance * factor)
 
 
 def binomial_interval(share: Array, rows: Array, confidence: float) -> tuple[Array, Array]:

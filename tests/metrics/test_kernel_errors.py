@@ -109,11 +109,10 @@ def test_one_row():
         metrics.skce([0.5], [1])
 
 
-def test_sorted_rows_need_a_shuffle():
+def test_sorted_rows_are_shuffled():
     probs, labels, _ = simulated(3000, 3)
     order = labels.argsort()
-    with pytest.warns(RuntimeWarning, match="look sorted"):
-        assert metrics.skce(probs[order], labels[order], estimator="block") > 0.05
+    assert abs(metrics.skce(probs[order], labels[order], estimator="block")) < 0.005
     options = {"estimator": "block", "random_state": 0}
     assert abs(metrics.skce(probs[order], labels[order], **options)) < 0.005
 
