@@ -1,6 +1,6 @@
 """Prints how often the tests reject, and how often each 95% interval covers.
 
-Usage: python benchmarks/simulations.py [--runs 400] [--only TEXT ...] [--real FILE.npz]
+Usage: python benchmarks/simulations.py [--runs 200] [--only TEXT ...] [--real FILE.npz]
 """
 
 import argparse
@@ -177,13 +177,13 @@ def one_run(design, distort, truths, frequencies, random):
 
     seeded = {"random_state": random}
     found = {
-        "kernel": measure("calibration_test", draws=199, **seeded).pvalue <= 0.05,
+        "kernel": measure("calibration_test", draws=99, **seeded).pvalue <= 0.05,
         "binned": metrics.pvalues(metrics.bin_totals(read, None, 15))[0] <= 0.05,
         "error": measure("ece"),
         "floor": measure("ece_noise_floor", draws=50, **seeded),
     }
     for name, truth in truths.items():
-        more = {"ece": {}, "skce": {"bandwidth": BANDWIDTH}}.get(name, {"draws": 1000, **seeded})
+        more = {"ece": {}, "skce": {"bandwidth": BANDWIDTH}}.get(name, {"draws": 500, **seeded})
         estimate, low, high = measure(f"{name}_interval", **more)
         found |= {
             name: low <= truth <= high,
@@ -196,11 +196,11 @@ def one_run(design, distort, truths, frequencies, random):
 
 
 def simulate(design, runs):
-    """The means over the runs of a calibrated model, and of the wrong one."""
+    """The means over the runs of a calibrated model, and over half as many of the wrong one."""
     random, means = np.random.default_rng(0), []
-    for distort in (sharper(1), design[3]):
+    for distort, count in ((sharper(1), runs), (design[3], runs // 2)):
         run = partial(one_run, design, distort, *true_values(design[1], distort, random), random)
-        found = [run() for _ in range(runs)]
+        found = [run() for _ in range(count)]
         means.append({name: np.mean([x[name] for x in found]) for name in found[0]})
         for name in ("nll", "brier"):
             means[-1][f"{name} width"] /= 3.92 * np.std([x[f"{name} value"] for x in found])
@@ -220,7 +220,7 @@ def real_power(path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the designs' names")
     parser.add_argument("--real", help="logits and labels, for the power on 500 of their rows")
     arguments = parser.parse_args()
