@@ -105,7 +105,8 @@ def mean_interval(
     counts = None if rows.counts is None else to_host(rows.counts)
     if rows.clusters is not None:
         codes, counts = to_host(rows.clusters), None
-        steps, masses = (np.bincount(codes, x)[np.bincount(codes) > 0] for x in (steps, masses))
+        is_present = np.bincount(codes) > 0
+        steps, masses = (np.bincount(codes, x)[is_present].astype(float) for x in (steps, masses))
         # As in the jackknife and in Student's t: a large cluster pulls the mean toward itself.
         shares = masses / masses.sum()
         freedom, level = max(1 / (shares @ shares) - 1, 1), (1 + confidence) / 2
