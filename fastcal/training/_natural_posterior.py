@@ -11,6 +11,7 @@ from fastcal._core import check_integer, check_number
 from fastcal.nn import Classifier, NaturalPosteriorHead
 from fastcal.objectives import HeadLike, Objective
 from fastcal.ops import class_indices
+from fastcal.training._ranks import local_device
 from fastcal.training._trainer import Trainer
 
 
@@ -45,7 +46,7 @@ def fit_natural_posterior(
     *,
     warmup_epochs: int = 3,
     max_epochs: int = 100,
-    finetune_epochs: int | None = None,
+    finetune_epochs: int | None = 0,
     patience: int | None = 50,
     learning_rate: float = 1e-3,
     device: str | torch.device | None = None,
@@ -54,9 +55,9 @@ def fit_natural_posterior(
 ) -> dict[str, Trainer]:
     """Train a model with a :class:`fastcal.nn.NaturalPosteriorHead` in place, with Adam.
 
-    First the flow alone maximises the density of the latent vectors, then the whole model trains
-    on its objective, and then the flow alone again, from the epoch with the best validation NLL.
-    That last phase improves the density, and can make the probabilities worse.
+    First the flow alone maximises the density of the latent vectors, and then the whole model
+    trains on its objective. On request the flow then trains alone again, as in the paper, which
+    improves the density at the cost of the probabilities.
 
     Args:
         model: The classifier.
@@ -64,7 +65,7 @@ def fit_natural_posterior(
         val_loader: The same, to stop the second phase early.
         warmup_epochs: Of the first phase; 0 skips it.
         max_epochs: The most of the second.
-        finetune_epochs: Of the third, by default ``max_epochs``; 0 skips it.
+        finetune_epochs: Of the third, none by default; None is ``max_epochs``.
         patience: As in :class:`fastcal.Trainer`, like the arguments after ``learning_rate``.
         learning_rate: Adam's, in every phase.
 
@@ -83,7 +84,7 @@ def fit_natural_posterior(
     check_integer("finetune_epochs", finetune_epochs, 0)
     check_number("learning_rate", learning_rate, 0, strict=True)
     if device is not None:
-        model.to(device)
+        model.to(local_device(device))
 
     likelihood = _FlowLikelihood(ignore_index=model.objective.ignore_index)
     flow_model = Classifier(_Frozen(model.backbone), head, likelihood)

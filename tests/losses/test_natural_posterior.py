@@ -77,7 +77,7 @@ def test_three_phases():
         )
         return model, phases
 
-    (model, phases), (unfinished, fewer) = fit(finetune_epochs=5), fit(finetune_epochs=0)
+    (model, phases), (unfinished, fewer) = fit(finetune_epochs=5), fit()
     assert list(fewer) == ["warmup", "joint"]
     assert [len(trainer.history) for trainer in phases.values()] == [3, 30, 5]
     for trainer in phases.values():
