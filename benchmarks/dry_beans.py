@@ -14,11 +14,11 @@ from sklearn.model_selection import train_test_split
 import fastcal
 
 SETTINGS = {
-    "ICALD": {"objective": "icald"},
-    "ALD + MMD": {"objective": "mmd"},
-    "ALD": {},
+    "ICALD": {"family": "ald", "objective": "icald"},
+    "ALD + MMD": {"family": "ald", "objective": "mmd"},
+    "ALD": {"family": "ald"},
     "Softmax": {"family": "softmax"},
-    "ICALD, `width=32`": {"objective": "icald", "width": 32},
+    "ICALD, `width=32`": {"family": "ald", "objective": "icald", "width": 32},
 }
 
 

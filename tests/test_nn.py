@@ -59,6 +59,68 @@ def test_head_can_be_confident_among_1000_classes_and_cannot_overflow(family):
     assert all(x.isfinite().all() for x in (log_probs, *gradients(log_probs.mean(), head)))
 
 
+@pytest.mark.parametrize("t0", [None, -3.0])
+@pytest.mark.parametrize("separate", [False, True])
+@pytest.mark.parametrize("kind", [DistributionHead, AnchoredHead])
+def test_a_new_ald_head_is_nearly_linear_in_its_outputs(kind, separate, t0):
+    head = kind(8, 3, t0=t0, hidden_features=16, separate_hidden=separate).eval()
+    features = 3 * torch.randn(200, 8)
+    theta, log_sigma, log_kappa = head.raw(features).chunk(3, -1)
+    logits = log_kappa - log_sigma + ((t0 or 0.5) - theta).log()
+    assert (head(features).exp() - logits.softmax(-1)).abs().mean() < 0.02
+
+
+def test_an_ald_head_trains_by_plain_sgd_as_softmax_does():
+    centres, labels = 0.4 * torch.randn(50, 64), torch.randint(50, (4000,))
+    features = centres[labels] + torch.randn(4000, 64)
+
+    def held_out(family):
+        head = DistributionHead(64, 50, family)
+        optimizer = torch.optim.SGD(head.parameters(), 0.05, 0.9, weight_decay=5e-4)
+        for rows in torch.arange(3000).split(100) * 4:
+            optimizer.zero_grad()
+            nn.functional.nll_loss(head(features[rows]), labels[rows]).backward()
+            optimizer.step()
+        return head(features[3000:]).gather(1, labels[3000:, None])
+
+    ald, softmax = held_out("ald"), held_out("softmax")
+    assert ald.mean() / softmax.mean() < 1.09
+    assert ald.min() > -15
+
+
+@pytest.mark.parametrize("classes", [2, 1000])
+def test_the_floor_moves_no_probability_by_1e_5_and_keeps_a_mask(classes):
+    model = Classifier(nn.Identity(), DistributionHead(classes, classes)).double().eval()
+    logits = -torch.linspace(0, 60, 601).double()[:, None] * (torch.arange(classes) > 0)
+    logits[-1, 1] = -torch.inf
+    exact = logits.log_softmax(1)
+    model.head.register_forward_hook(lambda *_: exact)
+    predicted = model(logits.nan_to_num())
+    assert (predicted.exp() - exact.exp()).abs().max() < 5e-6
+    assert (predicted[:, 1].diff() < 0).all()
+    assert predicted[-1, 1] == -torch.inf
+
+
+def test_no_prediction_is_certain_beyond_reason(family):
+    model = Classifier(nn.Identity(), DistributionHead(8, 3, family)).double()
+    features = 200 * torch.randn(500, 8).double()
+    exact = model.head(features)
+    assert exact.min() < -30
+    assert torch.equal(model.train()(features), exact)
+    predicted = model.eval()(features)
+    assert predicted.min() > -30 or family == "softmax"
+    torch.testing.assert_close(predicted.exp(), exact.exp(), rtol=0, atol=1e-5)
+    torch.testing.assert_close(predicted.exp().sum(1), torch.ones(500).double())
+    assert (predicted.gather(1, exact.argsort(1)).diff(dim=1) >= 0).all()
+
+
+def test_psi_reads_the_exact_probabilities():
+    loss, features = fastcal.losses.GeneralizedCELoss(), 50 * torch.randn(500, 8)
+    model = Classifier(nn.Identity(), DistributionHead(8, 3), loss).eval()
+    expected = (0.3 * model.head(features)).softmax(-1)
+    torch.testing.assert_close(model(features).exp(), expected, rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize("separate", [False, True])
 def test_gumbel_head_divides_by_one_scale_per_row(separate):
     head = DistributionHead(8, 3, "gumbel", hidden_features=4, separate_hidden=separate).eval()

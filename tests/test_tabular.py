@@ -10,7 +10,7 @@ import pytest
 import torch
 from engines import ROOT
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
@@ -65,6 +65,19 @@ def test_every_family_learns_under_every_objective(family, objective):
     assert model.score(X[1::2], Y[1::2]) > 0.85
 
 
+def test_the_default_head_is_softmax():
+    assert brief().fit(X, Y).model_.head.family == "softmax"
+
+
+def test_ald_head_is_never_certain_and_wrong_on_breast_cancer():
+    inputs, labels = load_breast_cancer(return_X_y=True)
+    model = brief(family="ald", max_epochs=60).fit(inputs[::2], labels[::2])
+    features = model.model_.backbone(torch.from_numpy(model.scaler_.transform(inputs[1::2])))
+    exact = model.model_.head(features).detach().numpy()  # This has no floor.
+    assert exact.min() > -20
+    assert fastcal.metrics.nll(exact, labels[1::2], from_logits=True) < 0.2
+
+
 def test_psi_is_applied_at_prediction():
     model = brief(objective="focal").fit(X, Y)
     features = model.model_.backbone(torch.from_numpy(model.scaler_.transform(X)))
@@ -89,7 +102,12 @@ def test_grid_search_over_a_pipeline_with_text_and_missing_values():
     "options",
     [
         {"family": "gumbel", "separate_hidden": True, "random_state": np.random.RandomState(1)},
-        {"objective": ICALD(anchors=[0.2, 0.7]), "t0": 1.0, "device": torch.device("cpu")},
+        {
+            "family": "ald",
+            "objective": ICALD(anchors=[0.2]),
+            "t0": 1.0,
+            "device": torch.device("cpu"),
+        },
         {"objective": "icald", "anchor": "mean", "width": np.int64(9)},
         {"objective": MMD(level="top_label"), "family": "weibull"},
         {"objective": FocalLoss(3.0)},
@@ -189,7 +207,7 @@ def test_icald_is_accurate_and_calibrated_on_dry_beans(data_folder, seed):
     held_out_scores = runpy.run_path(str(ROOT / "benchmarks" / "dry_beans.py"))["held_out_scores"]
     with fastcal.backend("native"):
         accuracy, _, ece = held_out_scores(
-            data_folder / "uci" / "dry_bean_dataset.csv", seed, objective="icald"
+            data_folder / "uci" / "dry_bean_dataset.csv", seed, family="ald", objective="icald"
         )
     assert accuracy >= 0.89
     assert ece <= 0.04

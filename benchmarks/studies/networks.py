@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import fastcal
 from fastcal.nn import AnchoredHead, Classifier, DistributionHead, NaturalPosteriorHead
@@ -16,6 +16,23 @@ from studies.training import BATCH, train
 
 FAMILIES = ("softmax", "ald", "normal", "logistic", "exponential", "lognormal", "weibull")
 DISTORTING_LOSSES = ("cwls", "evidential", "dual_focal", "bsce_gra")
+
+
+class _PaperHead(DistributionHead):
+    def reset_parameters(self) -> None:
+        """The paper starts from PyTorch's own biases, not from fastcal's."""
+
+
+class _PaperAnchoredHead(AnchoredHead):
+    def reset_parameters(self) -> None:
+        """As for the plain head."""
+
+
+class _ExactClassifier(Classifier):
+    """It predicts what its head does, with no floor under the smallest probabilities."""
+
+    def log_probs_from(self, features: Tensor, anchors: Tensor | None = None) -> Tensor:
+        return self.head(features) if anchors is None else self.head(features, anchors)
 
 
 @dataclass(frozen=True)
@@ -34,13 +51,15 @@ class Network:
             hidden = (nn.Linear(width, width // 2), nn.ReLU(), nn.Dropout(0.5))
             backbone = nn.Sequential(backbone, *hidden)
             return Classifier(backbone, NaturalPosteriorHead(width // 2, classes))
-        kind = AnchoredHead if self.objective == "icald" else DistributionHead
+        kind = _PaperAnchoredHead if self.objective == "icald" else _PaperHead
         layers = {"hidden_features": width // 2, "separate_hidden": separate}
         head = kind(width, classes, self.family, t0=self.t0, **layers)
         if self.objective == "icald":
-            return Classifier(backbone, head, ICALD(anchors=anchors, **self.options))
+            return _ExactClassifier(backbone, head, ICALD(anchors=anchors, **self.options))
         if self.objective == "mmd":
-            return Classifier(backbone, head, MMD(**self.options))
+            return _ExactClassifier(backbone, head, MMD(**self.options))
+        if self.objective == "nll":
+            return _ExactClassifier(backbone, head, "nll")
         return Classifier(backbone, head, self.objective)
 
 
@@ -105,7 +124,7 @@ def _start(build: Callable[[], Classifier], split: Split, seed: int) -> Classifi
     if isinstance(model.head, NaturalPosteriorHead):  # its flow warms up first
         batches = list(zip(*(tensor.split(BATCH) for tensor in split.train), strict=True))
         fastcal.fit_natural_posterior(
-            model, batches, max_epochs=1, finetune_epochs=0, random_state=seed, progress=False
+            model, batches, max_epochs=1, random_state=seed, progress=False
         )
     return model
 

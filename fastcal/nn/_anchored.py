@@ -66,6 +66,7 @@ class AnchoredHead(Head):
         self.anchor_to_hidden = _embedding_columns(in_features, width)
         self.anchor_to_output = _embedding_columns(hidden_features, outputs)
         self._anchor: float | str = 1.0
+        self.reset_parameters()
 
     @property
     def anchor(self) -> float | str:

@@ -1,5 +1,6 @@
 """A backbone, a head and an objective as one module."""
 
+import math
 from typing import Any
 
 from torch import Tensor, nn
@@ -15,7 +16,8 @@ class Classifier(nn.Module):
 
     ``model(x)`` gives log-probabilities, and ``model(x, labels)`` the training loss.
     Both go through ``forward``, so DistributedDataParallel and ``torch.compile`` see all of it.
-    The probabilities are the ones to deploy: with a calm loss, Psi is already applied.
+    The probabilities are the ones to deploy: with a calm loss, Psi is already applied. In
+    evaluation mode, those of any family but softmax level off below 1e-5 / C.
 
     Args:
         backbone: Any module from inputs to features [..., in_features]. It runs once per call.
@@ -87,11 +89,16 @@ class Classifier(nn.Module):
         Returns:
             Log-probabilities [..., C], or [..., K, C] at ``anchors``.
         """
-        if anchors is not None and not is_anchored(self.head):
-            raise TypeError(f"anchors need an AnchoredHead, got {type(self.head).__name__}")
+        head = self.head
+        if anchors is not None and not is_anchored(head):
+            raise TypeError(f"anchors need an AnchoredHead, got {type(head).__name__}")
         if isinstance(self.objective, LossObjective):
-            return self.objective.log_probs(self.head, features, anchors)
-        return self.head(features) if anchors is None else self.head(features, anchors=anchors)
+            log_probs = self.objective.log_probs(head, features, anchors)
+        else:
+            log_probs = head(features) if anchors is None else head(features, anchors=anchors)
+        # The floor comes after Psi, which would magnify it. Training keeps the exact gradient.
+        is_exact = self.training or head.family == "softmax"
+        return log_probs if is_exact else _soft_floor(log_probs, head.num_classes)
 
     def set_progress(self, epochs_done: float) -> None:
         """Move the schedule of a loss that has one. ``Trainer`` calls this before each step.
@@ -112,6 +119,17 @@ class Classifier(nn.Module):
     def _load_from_state_dict(self, *arguments: Any) -> None:
         _ = self.head  # Otherwise such an anchor would later replace the one that is loaded.
         super()._load_from_state_dict(*arguments)
+
+
+def _soft_floor(log_probs: Tensor, classes: int) -> Tensor:
+    """Make values under ln(1e-5 / C) fall logarithmically. No probability moves by 5e-6.
+
+    A learned scale makes log-probabilities exponential in the features, and no data supports
+    their depth. One stray row at -300 would outweigh the NLL of a thousand others.
+    """
+    floor = math.log(1e-5 / classes)
+    depth = (floor - log_probs).relu()
+    return (log_probs.clamp(min=floor) - (4 * depth).log1p() / 4).log_softmax(-1)
 
 
 def _default_objective(head: Head) -> str:

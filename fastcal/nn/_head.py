@@ -4,11 +4,20 @@ import torch
 from torch import Tensor, nn
 
 from fastcal._core import check_choice, check_integer, check_number, check_tensor
+from fastcal.losses import SelfInitialising
 from fastcal.ops import HEAD_PARAMS, head_log_probs, head_widths, threshold
 
+# Where an ALD head starts: theta - t0, log sigma and log kappa. Far past the mode and with a small
+# kappa, ln F is about ln kappa - ln sigma + ln(t0 - theta), so it is linear in the features, as a
+# logit is. Before the mode it is exponential in them, which makes stray rows certain and wrong.
+# ln F starts halfway between 0, where it saturates, and the least that the raw bounds allow there.
+_ALD_START = (-50.0, 6.5, -5.5)
 
-class Head(nn.Module):
+
+class Head(SelfInitialising):
     """The base of all heads, whose raw outputs hold a block of columns for each parameter."""
+
+    output: nn.Module
 
     def __init__(self, in_features: int, num_classes: int, family: str, t0: float | None) -> None:
         super().__init__()
@@ -26,6 +35,16 @@ class Head(nn.Module):
     def extra_repr(self) -> str:
         t0 = "" if self.t0 is None else f", t0={self.t0}"
         return f"{self.in_features}, {self.num_classes}, family={self.family!r}{t0}"
+
+    def _initial_values(self) -> list[tuple[Tensor, Tensor | float]]:
+        if self.family != "ald":
+            return []
+        layers = (layer for layer in self.output.modules() if isinstance(layer, nn.Linear))
+        biases = [layer.bias for layer in layers if layer.bias is not None]  # LoRA's have none.
+        start = torch.tensor(_ALD_START, device="cpu")
+        start[0] += threshold(self.family, self.t0)
+        values = start.repeat_interleave(self.num_classes).chunk(len(biases))
+        return list(zip(biases, values, strict=True))
 
     def _check_features(self, features: Tensor) -> None:
         check_tensor("features", features)
@@ -60,7 +79,8 @@ class _BlockLinear(nn.Module):
 class DistributionHead(Head):
     """A replacement for a classifier's last ``nn.Linear`` that returns log-probabilities.
 
-    Log-probabilities are valid logits, so ``F.cross_entropy`` and ``softmax`` still apply.
+    Log-probabilities are valid logits, so ``F.cross_entropy`` and ``softmax`` still apply. An ALD
+    head starts from biases of its own, which ``reset_parameters`` restores.
 
     Args:
         in_features: The width of the features.
@@ -95,11 +115,13 @@ class DistributionHead(Head):
             if separate_hidden or dropout is not None:
                 raise ValueError("dropout and separate_hidden need hidden_features, got None")
             _, self.output = self._output_layer(in_features, False)
-            return
-        check_integer("hidden_features", hidden_features, 1)
-        dropout = 0.5 if dropout is None else check_number("dropout", dropout, 0, 1)
-        width, self.output = self._output_layer(hidden_features, separate_hidden)
-        self.hidden = nn.Sequential(nn.Linear(in_features, width), nn.ReLU(), nn.Dropout(dropout))
+        else:
+            check_integer("hidden_features", hidden_features, 1)
+            dropout = 0.5 if dropout is None else check_number("dropout", dropout, 0, 1)
+            width, self.output = self._output_layer(hidden_features, separate_hidden)
+            layers = nn.Linear(in_features, width), nn.ReLU(), nn.Dropout(dropout)
+            self.hidden = nn.Sequential(*layers)
+        self.reset_parameters()
 
     def raw(self, features: Tensor) -> Tensor:
         """Return the family's parameters side by side, with positive ones as logarithms.

@@ -16,8 +16,7 @@ _USUAL_SCORE = 3.0
 def soften_outliers(scores: np.ndarray) -> np.ndarray:
     """Past 3 standard deviations, grows only logarithmically.
 
-    An ALD's log-probabilities are exponential in the features, so one stray value could otherwise
-    make a row certain and wrong, and ruin the validation NLL.
+    One stray value could otherwise make a row certain and wrong, and ruin the validation NLL.
     """
     usual = scores.clip(-_USUAL_SCORE, _USUAL_SCORE)
     return usual + np.sign(scores) * np.log1p(np.abs(scores - usual))

@@ -28,7 +28,7 @@ _LEAST_LOG_PROBABILITY = -700.0  # so that no probability underflows to 0
 
 @dataclass(eq=False, repr=False)
 class TabularClassifier(ClassifierMixin, BaseEstimator):
-    """A residual MLP with a distribution head, trained with early stopping.
+    """A residual MLP with a softmax or distribution head, trained with early stopping.
 
     It takes arrays or data frames of numbers, and labels of any kind. It standardises each column,
     and compresses values past 3 standard deviations logarithmically.
@@ -36,7 +36,8 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
     ReLU and dropout, and the output layer.
 
     Args:
-        family: As for :class:`fastcal.nn.DistributionHead`.
+        family: ``"softmax"``, or another of :class:`fastcal.nn.DistributionHead`'s, such as
+            ``"ald"``.
         objective: ``"nll"``, ``"mmd"``, ``"icald"``, a loss's name such as ``"focal"``, or an
             instance from :mod:`fastcal.objectives` or :mod:`fastcal.losses`.
         max_epochs: The most passes over the data. A ``ConvergenceWarning`` says if the validation
@@ -70,7 +71,7 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         (4, 2)
     """
 
-    family: str = "ald"
+    family: str = "softmax"
     objective: Objective | Loss | str = "nll"
     max_epochs: int = 1000
     random_state: int | np.random.RandomState | None = None

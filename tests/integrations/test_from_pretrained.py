@@ -50,7 +50,9 @@ def test_what_the_checkpoint_lacks_starts_as_when_built_alone(config, is_pretrai
         assert value.isfinite().all()
         if ".flow." in name:  # These are uniform within one over the root of the latent width.
             assert 0.05 < value.abs().max() <= 0.25
-        elif name.startswith(("cwls", "evidential", "anchored._")):
+        elif name.startswith(("cwls", "evidential", "anchored._", "anchored.output.bias")) or (
+            name.startswith("separate.output") and name.endswith("bias")
+        ):
             torch.testing.assert_close(value, expected[name], rtol=0, atol=0)
 
 

@@ -107,9 +107,16 @@ def test_diagrams_rank_the_methods(tmp_path, monkeypatch):
 
 def test_the_wide_network_is_that_of_tabular_classifier():
     inputs, labels = load_wine(return_X_y=True)
-    fitted = fastcal.TabularClassifier(max_epochs=1, validation_fraction=0).fit(inputs, labels)
+    fitted = fastcal.TabularClassifier("ald", max_epochs=1, validation_fraction=0).fit(
+        inputs, labels
+    )
     ours = Task("wine", 1, wide=True).build(NETWORKS["ald"], 13, 3)
-    assert str(ours) == str(fitted.model_)
+    for part in ("backbone", "head.hidden", "head.output"):
+        assert str(ours.get_submodule(part)) == str(fitted.model_.get_submodule(part))
+    assert ours.head.extra_repr() == fitted.model_.head.extra_repr()
+    assert ours.head.output.bias.abs().max() < 1  # It has the paper's start,
+    features = 100 * torch.randn(50, 128)
+    assert torch.equal(ours.eval().log_probs_from(features), ours.head(features))  # and no floor.
     scaled = softening_scaler().fit(inputs).transform(3 * inputs)
     np.testing.assert_allclose(scaled, fitted.scaler_.transform(3 * inputs))
 
