@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from fastcal import calibrators
+from fastcal import calibrators, metrics
 from fastcal.nn import Classifier
 from studies.scores import BINS
 from studies.tables import Part
@@ -25,12 +25,18 @@ def post_hoc(
         adapter = calibrators.ICALDHeadAdapter(family=head.family, anchor=rule, random_state=seed)
         methods[f"adapter@{rule}"] = adapter, head.raw
     if head.family == "softmax" and last_layer:
-        # By the ECE of a few dozen rows, it would tilt until the accuracy is that of chance.
-        tilt = calibrators.TiltAndAverage(head.output.blocks[0], criterion="nll", random_state=seed)
+        layer, hidden = head.output.blocks[0], head.hidden(validation.inputs)
+
+        def nll(tilt: calibrators.TiltAndAverage) -> float:
+            probs = tilt.fit(hidden, validation.labels).predict_proba(hidden)
+            return metrics.nll(probs, validation.labels)
+
+        # As a published baseline it gets no guard on accuracy, which fastcal's search has.
+        tilts = (calibrators.TiltAndAverage(layer, angle=a, random_state=seed) for a in range(91))
         methods |= {
             "dirichlet": (calibrators.DirichletCalibration(from_logits=True), head),
-            "tilt": (tilt, head.hidden),
-            "clipping": (calibrators.FeatureClipping(head.output.blocks[0]), head.hidden),
+            "tilt": (min(tilts, key=nll), head.hidden),
+            "clipping": (calibrators.FeatureClipping(layer, grid="fixed"), head.hidden),
         }
     for name, (method, read) in methods.items():
         method.fit(read(validation.inputs), validation.labels)

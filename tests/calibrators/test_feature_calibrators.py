@@ -17,7 +17,7 @@ from fastcal.calibrators import FeatureClipping, ICALDHeadAdapter, TiltAndAverag
 
 pytestmark = [
     pytest.mark.usefixtures("one_thread"),
-    pytest.mark.filterwarnings("ignore::UserWarning"),  # of convergence, and of lost accuracy
+    pytest.mark.filterwarnings("ignore::UserWarning"),  # of convergence
 ]
 # Nine columns are the features that this layer reads, or theta, log sigma and log kappa.
 # A larger theta means a lower probability, hence the sign.

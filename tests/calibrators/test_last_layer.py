@@ -62,15 +62,25 @@ def test_clipping_takes_the_threshold_of_a_plain_search(criterion, grid, scale, 
     np.testing.assert_allclose(clipping.predict_proba(features), softmax(logits[best], 1))
 
 
+@pytest.mark.parametrize("unit", [1e-4, 1e3])
+def test_clipping_repairs_features_in_any_unit(unit):
+    (weight, bias), features, labels = network()
+    usual = FeatureClipping((weight, bias)).fit(features, labels)
+    other = FeatureClipping((weight / unit, bias)).fit(unit * features, labels)
+    assert other.threshold_ == pytest.approx(unit * usual.threshold_)
+    assert usual.threshold_ < np.abs(features).max() / 2
+
+
 def test_clipping_keeps_the_accuracy_at_a_cost_in_nll():
     # Below 2 the predictions flip, and the NLL is least at 1.86, for the sake of the wrong rows.
     features, labels = [[3.0]] * 9 + [[-900.0]] * 6, [1] * 15
-    assert FeatureClipping(([[5.0]], [-10.0])).fit(features, labels).threshold_ == 2.01
+    clipping = FeatureClipping(([[5.0]], [-10.0]), grid="fixed")
+    assert clipping.fit(features, labels).threshold_ == 2.01
 
 
 def test_no_clipping_is_a_candidate_and_can_be_saved(tmp_path):
     (weight, bias), features, labels = network(factor=0.5)
-    clipping = FeatureClipping((weight / 1e4, bias)).fit(1e4 * features, labels)
+    clipping = FeatureClipping((weight / 1e4, bias), grid="fixed").fit(1e4 * features, labels)
     clipping.save(tmp_path / "clipping")
     loaded = fastcal.load(tmp_path / "clipping")
     assert loaded.threshold_ == np.inf
@@ -119,16 +129,20 @@ def test_many_tilts_are_a_temperature():
     assert np.linalg.norm(error) < 0.08 * np.linalg.norm(weight)
 
 
-@pytest.mark.filterwarnings("ignore:the angle with the least ECE")
 @pytest.mark.parametrize("criterion", ["ece", "nll"])
 def test_tilt_takes_the_angle_of_a_plain_search(criterion):
     layer, features, labels = network(width=32)
     options = {"n_tilts": 2, "criterion": criterion, "random_state": 0}
     fits = [TiltAndAverage(layer, angle=a, **options).fit(features, labels) for a in range(91)]
-    errors = scores(criterion, np.array([features @ x.weight_.T + x.bias_ for x in fits]), labels)
+    layers = [(x.weight_, x.bias_) for x in fits]
+    right = [((features @ weight.T + bias).argmax(1) == labels).sum() for weight, bias in layers]
+    for angle in np.flatnonzero(np.array(right) < 0.99 * right[0]):
+        layers[angle] = [np.cos(np.radians(angle)) * part for part in layer]
+    errors = scores(criterion, np.array([features @ w.T + b for w, b in layers[:90]]), labels)
     tilt = TiltAndAverage(layer, **options).fit(features, labels)
     assert tilt.angle_ == np.argmin(errors) > 0
-    np.testing.assert_allclose(tilt.weight_, fits[np.argmin(errors)].weight_, atol=1e-12)
+    for found, expected in zip((tilt.weight_, tilt.bias_), layers[np.argmin(errors)], strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-11)
 
 
 def test_tilt_finds_a_known_temperature():
@@ -137,15 +151,19 @@ def test_tilt_finds_a_known_temperature():
     assert tilt.angle_ == pytest.approx(60, abs=4)
 
 
-def test_tilt_warns_when_the_ece_prefers_guessing():
+@pytest.mark.parametrize("options", [{}, {"criterion": "ece"}])
+@pytest.mark.parametrize(("factor", "noise"), [(10, 0), (10, 1), (0.2, 1)])
+def test_tilt_never_buys_its_criterion_with_accuracy(options, factor, noise):
     # Undoing a factor of 10 takes over 80 degrees, where the noise of the tilts rivals the signal.
-    (weight, bias), features, labels = network(rows=2000, width=256, factor=10)
-    with pytest.warns(UserWarning, match="lowers the accuracy") as caught:
-        tilt = TiltAndAverage((weight, bias), random_state=0).fit(features, labels)
-    before = metrics.accuracy(features @ weight.T + bias, labels, from_logits=True)
-    after = metrics.accuracy(tilt.predict_proba(features), labels)
-    assert f"from {before:.3f} to {after:.3f}" in str(caught[0].message)
-    assert caught[0].filename == __file__
+    # And an underconfident layer has its least ECE at 90 degrees, where it guesses.
+    (weight, bias), features, labels = network(rows=4000, width=32, classes=10, factor=factor)
+    unseen = np.eye(32) - np.linalg.pinv(weight) @ weight
+    features += noise * np.random.default_rng(1).standard_normal(features.shape) @ unseen
+    tilt = TiltAndAverage((weight, bias), random_state=0, **options)
+    after = tilt.fit(features[:2000], labels[:2000]).predict_proba(features[2000:])
+    before, labels = softmax(features[2000:] @ weight.T + bias, 1), labels[2000:]
+    assert metrics.accuracy(after, labels) > 0.95 * metrics.accuracy(before, labels)
+    assert metrics.nll(after, labels) < (0.3 if factor > 1 else 1.01) * metrics.nll(before, labels)
 
 
 @both

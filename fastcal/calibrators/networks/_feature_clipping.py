@@ -11,15 +11,31 @@ from torch import Tensor
 
 from fastcal._core import Array, LateProgress, Predictions, check_choice
 from fastcal.calibrators.base import Map
-from fastcal.calibrators.networks._last_layer import BINS, CRITERIA, LastLayerCalibrator, row_terms
+from fastcal.calibrators.networks._last_layer import (
+    BINS,
+    CRITERIA,
+    KEPT_ACCURACY,
+    LastLayerCalibrator,
+    row_terms,
+)
 
 _STEPS = 2000
-_KEPT_ACCURACY = 0.99
 _BLOCK = 2**21  # features or logits that are swept at once
 
 
 def _probabilities(features: Tensor, weight: Tensor, bias: Tensor, threshold: float) -> Tensor:
     return torch.addmm(bias, features.clamp(-threshold, threshold), weight.T).softmax(-1)
+
+
+def _thresholds(examples: Predictions, grid: str) -> Array:
+    lowest, highest = examples.gather().aminmax(dim=1)
+    largest, steps = highest.maximum(-lowest).double().numpy(), np.arange(1, _STEPS + 1)
+    if grid == "scaled":
+        return steps / _STEPS * (largest.max() or 1)
+    if grid == "fixed" or not (counted := largest > 0).any():
+        return steps / 100
+    weights = examples.row_weights.numpy()[counted]
+    return steps / 100 * 10 ** np.average(np.log10(largest[counted] / 3), weights=weights).round()
 
 
 def _sweep(
@@ -85,8 +101,9 @@ class FeatureClipping(LastLayerCalibrator, name="feature_clipping"):
         layer: An ``nn.Linear``, or a tuple of its weight [C, D] and bias [C] or None. It is copied
             and never changed. A single output is the logit of class 1.
         criterion: ``"nll"``, or ``"ece"`` for the top-label ECE with 15 bins.
-        grid: ``"fixed"`` is the authors' 0.01, 0.02, ..., 20. ``"scaled"`` takes equal steps up to
-            the largest feature, and suits features that are far smaller or larger than that.
+        grid: ``"fixed"`` is the authors' 0.01, 0.02, ..., 20. ``"auto"`` multiplies it by the power
+            of ten that suits the features, which is 1 if a typical row's largest is from 1 to 9.
+            ``"scaled"`` takes equal steps up to the largest feature of all.
 
     Attributes:
         threshold_: c. It is infinite if no threshold is as good as none.
@@ -99,17 +116,15 @@ class FeatureClipping(LastLayerCalibrator, name="feature_clipping"):
     """
 
     criterion: str = "nll"
-    grid: str = "fixed"
+    grid: str = "auto"
 
     _saved = ("threshold_", "_weight_", "_bias_")
 
     def _fit(self, examples: Predictions) -> None:
         check_choice("criterion", self.criterion, CRITERIA)
-        check_choice("grid", self.grid, ("fixed", "scaled"))
+        check_choice("grid", self.grid, ("auto", "fixed", "scaled"))
         weight, bias = self._weight_and_bias()
-        largest = max(float(examples.gather().max()), -float(examples.gather().min()))
-        steps = np.arange(1, _STEPS + 1)
-        thresholds = steps / 100 if self.grid == "fixed" else steps / _STEPS * (largest or 1)
+        thresholds = _thresholds(examples, self.grid)
 
         size = max(_BLOCK // max(weight.shape), 1)
         totals = np.zeros((_STEPS + 1, 1 + BINS))
@@ -123,7 +138,7 @@ class FeatureClipping(LastLayerCalibrator, name="feature_clipping"):
                 totals += _sweep(block, weight, bias, thresholds, self.criterion, report)
 
         right, errors = totals[:, 0], np.abs(totals[:, 1:]).sum(1)
-        admissible = right > _KEPT_ACCURACY * right[-1]
+        admissible = right > KEPT_ACCURACY * right[-1]
         admissible[-1] = True
         is_best = admissible & (errors <= errors[admissible].min() * (1 + 1e-12))
         self.threshold_ = float(np.append(thresholds, math.inf)[is_best.argmax()])

@@ -18,6 +18,7 @@ Layer: TypeAlias = nn.Linear | tuple[Data, Data | None]
 
 CRITERIA = ("nll", "ece")
 BINS = 15
+KEPT_ACCURACY = 0.99  # Neither criterion sees accuracy, so a search must keep this share of it.
 
 
 def _read_layer(layer: object) -> tuple[Array, Array]:

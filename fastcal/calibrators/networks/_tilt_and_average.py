@@ -18,10 +18,15 @@ from fastcal._core import (
     generator,
 )
 from fastcal.calibrators.base import Map
-from fastcal.calibrators.networks._last_layer import BINS, CRITERIA, LastLayerCalibrator, row_terms
+from fastcal.calibrators.networks._last_layer import (
+    BINS,
+    CRITERIA,
+    KEPT_ACCURACY,
+    LastLayerCalibrator,
+    row_terms,
+)
 
 _LARGEST_TURN = 0.9  # radians
-_MUCH_ACCURACY = 0.05  # of the layer's own; losing more gets a warning
 _TURN_SHAPE = (5, 1)  # of the beta distribution that scales it
 _TURNS_PER_FEATURE = 16  # the mean rotation levels off at 90 degrees, and has reached 89.99 by then
 
@@ -101,22 +106,23 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
     After Cho and Youn, "Tilt and Average: Geometric Adjustment of the Last Layer for
     Recalibration". **The details are unverified**: the authors' repository holds no code, and
     summaries of the paper confirm only plane rotations, the mean rotation over classes, and
-    averaging. The size of a turn (0.9 radians times a Beta(5, 1) draw), the 10 copies and the
-    search by ECE have not been checked against it, so results may differ from the paper's.
+    averaging. The size of a turn (0.9 radians times a Beta(5, 1) draw) and the 10 copies have
+    not been checked against it, and the search is fastcal's own.
 
     Args:
         layer: An ``nn.Linear``, or a tuple of its weight [C, D] and bias [C] or None. It is copied
             and never changed. A single output is the logit of class 1.
-        angle: In degrees, from 0 to 90. ``"auto"`` tries every whole degree.
+        angle: In degrees, from 0 to 90. ``"auto"`` tries every whole degree. Where the copies'
+            mean loses over 1% of the accuracy on the rows of the fit, it tries cos(angle) times
+            the weight and the bias instead, which changes no prediction.
         n_tilts: How many copies to average. More of them change fewer predictions.
-        criterion: What the search lowers: ``"ece"``, at the top label with 15 bins, or ``"nll"``.
-            The ECE does not see a loss of accuracy, so the fit warns if that exceeds a twentieth.
+        criterion: What the search lowers: ``"nll"``, or ``"ece"`` at the top label with 15 bins.
         random_state: For the rotations.
 
     Attributes:
         angle_: In degrees.
         weight_: The new weight [C, D]. A single output comes second, after a row of zeros.
-        bias_: The layer's own bias [C].
+        bias_: The bias [C] that goes with it.
 
     Example:
         >>> layer, features = torch.nn.Linear(64, 3), torch.randn(20, 64)
@@ -127,7 +133,7 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
 
     angle: float | str = "auto"
     n_tilts: int = 10
-    criterion: str = "ece"
+    criterion: str = "nll"
     random_state: Seed = None
 
     _saved = ("angle_", "weight_", "bias_")
@@ -139,10 +145,10 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
             raise ValueError(f"angle must be a number in [0, 90] or 'auto', got {self.angle!r}")
         return np.arange(91.0)
 
-    def _fit(self, examples: Predictions) -> list[Warning]:
+    def _fit(self, examples: Predictions) -> None:
         check_choice("criterion", self.criterion, CRITERIA)
         angles, count = self._angles(), check_integer("n_tilts", self.n_tilts, 1)
-        weight, self.bias_ = self._weight_and_bias()
+        weight, bias = self._weight_and_bias()
         if weight.shape[1] < 2:
             raise ValueError("features must have at least 2 columns to be rotated, got 1")
         random = generator(self.random_state)
@@ -150,30 +156,32 @@ class TiltAndAverage(LastLayerCalibrator, name="tilt_and_average"):
         copies = [_tilts(weight, duals, *_draw_turns(width, random), turned) for _ in range(count)]
 
         # The search is nearly all matrix products, and float32 halves their time.
-        features, bias = examples.gather().float(), torch.from_numpy(self.bias_)
-        least, weights, accuracies = np.inf, examples.row_weights.numpy(), {}
-        self.angle_, self.weight_ = 0.0, weight
+        features, weights = examples.gather().float(), examples.row_weights.numpy()
+
+        def judged(logits: Tensor) -> tuple[float, float]:
+            """The weight of the right rows, and the criterion."""
+            if not logits.isfinite().all():
+                raise ValueError("features times layer's weight must stay within float32")
+            right, bins, terms = row_terms(self.criterion, logits, examples.labels)
+            return weights @ right, np.abs(np.bincount(bins, weights * terms, BINS)).sum()
+
+        def logits_of(columns: Array) -> Tensor:
+            return features @ torch.from_numpy(columns).float() + torch.from_numpy(bias)
+
+        own, least = logits_of(weight.T), np.inf
+        needed = KEPT_ACCURACY * judged(own)[0] if len(angles) > 1 else 0
         with LateProgress("Tilting") as progress:
             for done, angle in enumerate(angles, 1):
-                mean = _mean(map(next, copies)) if angle else weight.T
-                logits = features @ torch.from_numpy(mean).float() + bias
-                if not logits.isfinite().all():
-                    raise ValueError("features times layer's weight must stay within float32")
-                right, bins, terms = row_terms(self.criterion, logits, examples.labels)
-                accuracies[angle] = weights @ right / examples.total
-                error = np.abs(np.bincount(bins, weights * terms, BINS)).sum()
-                if error < least * (1 - 1e-12):
-                    least, self.angle_, self.weight_ = error, float(angle), mean.T.copy()
+                mean, offsets = _mean(map(next, copies)) if angle else weight.T, bias
+                right, error = judged(logits_of(mean))
+                if right < needed:  # The mean of endless copies has none of their noise.
+                    factor = np.cos(np.radians(angle)).round(12)
+                    mean, offsets = factor * weight.T, factor * bias
+                    right, error = judged(factor * own)
+                if right >= needed and error < least * (1 - 1e-12):
+                    least, self.angle_ = error, float(angle)
+                    self.weight_, self.bias_ = mean.T.copy(), offsets
                 progress(done / len(angles))
-        before, after = accuracies[angles[0]], accuracies[self.angle_]
-        allowed = max(_MUCH_ACCURACY * before, 5 / examples.total)  # a few rows prove nothing
-        if self.criterion != "ece" or before - after <= allowed:
-            return []
-        message = (
-            f"the angle with the least ECE, {self.angle_:.0f} degrees, lowers the accuracy on "
-            f"these rows from {before:.3f} to {after:.3f}; try criterion='nll' or more n_tilts"
-        )
-        return [UserWarning(message)]
 
     def _map(self) -> Map:
         return Map(_probabilities, weight=self.weight_, bias=self.bias_)
