@@ -103,6 +103,23 @@ def test_leaves_a_calibrated_head_of_any_family_nearly_alone(family):
     assert excess_nll(adapter.fit(raw, labels).predict_proba(raw).numpy(), truth) < 0.005
 
 
+def test_an_overconfident_ald_head_is_repaired_as_by_a_temperature():
+    head, features = fastcal.nn.DistributionHead(8, 3, t0=0.2), 3 * torch.randn(100, 8)
+    raw, logits = head.requires_grad_(False).raw(features), head(features)
+    labels = draw_labels((logits / 3).softmax(1).numpy(), np.random.default_rng(0))
+    expected = TemperatureScaling(from_logits=True).fit(logits, labels).predict_proba(logits)
+    adapter = ICALDHeadAdapter(t0=0.2, random_state=0).fit(raw, labels)
+    torch.testing.assert_close(adapter.predict_proba(raw), expected, rtol=0, atol=2e-3)
+
+
+def test_a_head_does_not_learn_repeated_rows_by_heart():
+    logits, labels, truth = uneven(2150)
+    outputs = np.hstack([np.log(truth), logits])
+    adapter = ICALDHeadAdapter(family="softmax", feature_columns=3, random_state=0)
+    adapter.fit(outputs[:150].repeat(8, 0), labels[:150].repeat(8))
+    assert excess_nll(adapter.predict_proba(outputs[150:]), truth[150:]) < 0.05
+
+
 def test_features_repair_what_the_outputs_do_not_show():
     random = np.random.default_rng(0)
     logits, features = 3 * random.standard_normal((4000, 3)), random.standard_normal((4000, 2))

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from support import draw_labels
 
 from fastcal import metrics
+from fastcal._core import Predictions
 from fastcal.calibrators import ICALDAdapter, OrderInvariantNetwork, TemperatureScaling
 from fastcal.calibrators.solvers._descent import Descent
 
@@ -68,8 +69,35 @@ def test_gradients_reach_the_logits(trained):
 
 
 @both
-def test_is_temperature_scaling_with_few_rows(kind):
-    logits, labels = calibrated(19)
+@pytest.mark.parametrize("told", [False, True])
+def test_repeated_rows_are_not_learnt_by_heart(kind, told):
+    (logits, labels), fresh = calibrated(150), calibrated(2000, seed=1)
+    logits, labels, names = (x.repeat(8, 0) for x in (logits, labels, np.arange(150)))
+    if told:  # These are no exact copies, so only their names can tell.
+        logits = logits + 1e-3 * np.random.default_rng(0).standard_normal(logits.shape)
+    network = kind(from_logits=True, random_state=0)
+    probs = network.fit(logits, labels, clusters=names if told else None).predict_proba(fresh[0])
+    assert metrics.nll(probs, fresh[1]) < 1.05 * metrics.nll(*fresh, from_logits=True)
+
+
+@both
+@pytest.mark.filterwarnings("ignore:the held-out NLL was still falling")
+def test_counts_equal_repeated_rows(kind):
+    logits, _, truth = bent(60)
+    counts = np.random.default_rng(0).multinomial(40, softmax(truth, 1)).ravel()
+    logits, labels = logits.repeat(4, 0), np.tile(np.arange(4), 60)
+    options = {"from_logits": True, "random_state": 0, "max_epochs": 20}
+    options["hidden_features"] = 8 if kind is ICALDAdapter else [8]
+    counted = kind(**options).fit(logits, labels, counts=counts)
+    repeated = kind(**options).fit(logits.repeat(counts, 0), labels.repeat(counts))
+    assert counted.n_epochs_ > 0
+    np.testing.assert_allclose(counted.predict_proba(logits), repeated.predict_proba(logits))
+
+
+@both
+@pytest.mark.parametrize("rows", [19, 90])
+def test_is_temperature_scaling_with_few_errors(kind, rows):
+    logits, labels = calibrated(rows)
     network = fit(3 * logits, labels, kind)
     scaling = TemperatureScaling(from_logits=True).fit(3 * logits, labels)
     assert network.n_epochs_ == 0
@@ -140,9 +168,11 @@ def test_a_held_out_gain_counts_only_if_the_training_rows_share_it(is_shared):
         sign = 1 if is_shared or len(rows) == 20 else -1  # 20 rows are held out
         return sign * losses(network, rows)[:, None]
 
-    start, weights = {"x": torch.zeros(1).double()}, torch.ones(100).double()
+    start, rows = {"x": torch.zeros(1).double()}, torch.arange(100)
+    examples = Predictions(torch.zeros(100, 2), range(100), rows % 2, None, True, 2)
+    masks = {"is_held": rows < 20, "is_wrong": rows % 2 == 1}
     descent, random = Descent(0.1, 0, 10, 20), np.random.default_rng(0)
-    network, _, epochs, _ = descent.run(start, losses, judged, weights, 1, random, all_right=False)
+    network, _, epochs, _ = descent.run(start, losses, judged, examples, 1, random, **masks)
     assert (epochs > 0) == is_shared
     assert float(network["x"]) == pytest.approx(int(is_shared), abs=0.01)
 

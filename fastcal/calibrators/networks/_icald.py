@@ -4,8 +4,9 @@ import math
 
 from torch import Tensor
 
-from fastcal._core import Predictions
-from fastcal.calibrators.base import Map, Scores, in_fixed_order, log_floor, masked_classes
+from fastcal._core import Predictions, generator
+from fastcal.calibrators.base import Map, Scores, log_floor, masked_classes
+from fastcal.calibrators.networks._held_out import with_held_out
 from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
 
 
@@ -20,7 +21,7 @@ class ICALDAdapter(AnchoredAdapter, name="icald"):
     One factor for all rows is fitted first, which is temperature scaling. The network then trains
     on the NLL at q = 1 plus ``beta`` times the gap between confidence and random anchors. A fifth
     of the rows is held out to choose the epoch and the anchor, and if no epoch helps there, or
-    there are under 20 rows, the result is temperature scaling.
+    under 50 rows are wrong, the result is temperature scaling.
 
     Use it with thousands of rows, when the right temperature varies between rows or classes. It can
     change the predicted class. For a head's parameters or a model's features, see
@@ -53,10 +54,20 @@ class ICALDAdapter(AnchoredAdapter, name="icald"):
     _saved = ("_floor_",)
 
     def _fit(self, examples: Predictions) -> list[Warning]:
-        examples = in_fixed_order(examples)
+        random = generator(self.random_state)
+        examples, is_held = with_held_out(examples, random)
         self._floor_ = log_floor(examples)
         logs = Scores.of(examples).log_probs(self._floor_)
-        return self._train(examples, "softmax", None, logs, None, masked_classes(examples))
+        return self._train(
+            examples,
+            "softmax",
+            None,
+            logs,
+            None,
+            masked_classes(examples),
+            is_held=is_held,
+            random=random,
+        )
 
     def _map(self) -> Map:
         return self._adapter_map(Map(_read, floor=self._floor_, masks=self._masks_))

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
-from fastcal._core import Predictions, Seed, check_choice, check_integer, check_number, generator
+from fastcal._core import Predictions, Seed, check_choice, check_integer, check_number
 from fastcal.calibrators.base import Calibrator, Map
 from fastcal.calibrators.networks import _icald_network as net
 from fastcal.calibrators.solvers import Descent, Network, column_scales, common_factors, zeros
@@ -18,6 +19,21 @@ from fastcal.ops import head_gaps, head_nll
 
 # Rows for each class at which a class's own weights learn as fast as the shared ones.
 _AMPLE_ROWS = 1000
+_CLEAR_GAIN = 3.0  # In log-likelihood. Two more factors gain so much by chance once in 20 fits.
+
+
+def _common(
+    examples: Predictions, family: str, t0: float | None, raw: Tensor, masked: Tensor | None
+) -> tuple[Tensor, list[Warning], float]:
+    """The logarithms of the factors that all rows share, what to warn of, and their NLL."""
+    labels, weights = examples.labels, examples.row_weights
+
+    def nll(log_factors: Tensor) -> float:
+        scaled = net.multiplied(family, raw, log_factors[:, None], masked)
+        return float(weights @ head_nll(family, scaled, labels, t0, "none")) / examples.total
+
+    common, troubles = common_factors(nll, net.parameter_count(family), weights)
+    return common, troubles, nll(common)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -40,6 +56,9 @@ class AnchoredAdapter(Calibrator):
         raw: Tensor,
         features: Tensor | None,
         masked: Tensor | None,
+        *,
+        is_held: Tensor,
+        random: Generator,
     ) -> list[Warning]:
         beta = check_number("beta", self.beta, 0)
         draws = check_integer("anchors", self.anchors, 1)
@@ -51,20 +70,21 @@ class AnchoredAdapter(Calibrator):
             batch_size=128,
             max_epochs=check_integer("max_epochs", self.max_epochs, 1),
         )
-        random = generator(self.random_state)
         labels, weights = examples.labels, examples.row_weights
-
-        def common_nll(log_factors: Tensor) -> float:
-            scaled = net.multiplied(family, raw, log_factors[:, None], masked)
-            return float(weights @ head_nll(family, scaled, labels, t0, "none")) / examples.total
-
-        common, all_right, troubles = common_factors(
-            common_nll, net.parameter_count(family), weights
-        )
+        common, troubles, loss = _common(examples, family, t0, raw, masked)
+        has_features = features is not None
+        if family != "softmax":
+            # Where a head's log CDFs are linear, factors on its parameters cancel in each row.
+            # They may then drift to their bounds, so only a temperature's troubles are real.
+            logits = net.log_probs(family, raw, t0)
+            factor, troubles, tempered = _common(examples, "softmax", None, logits, None)
+            if (tempered - loss) * examples.effective_rows < _CLEAR_GAIN:
+                features = features if has_features else raw  # The network still reads them.
+                common, family, t0, raw = factor, "softmax", None, logits
         rows = net.read_rows(family, t0, raw, features, masked, common)
         class_gain = min(1.0, math.sqrt(len(examples) / examples.classes / _AMPLE_ROWS))
         mean, scale = column_scales(rows.inputs, weights)
-        gain = net.input_gains(rows, class_gain if features is None else 1)
+        gain = net.input_gains(rows, 1 if has_features else class_gain)
         rows = net.standardised(rows, mean, scale, gain)
 
         def ddso(network: Network, batch: Tensor) -> Tensor:
@@ -85,7 +105,14 @@ class AnchoredAdapter(Calibrator):
 
         start, size = net.initial_network(rows, width, random), max(raw.shape[1], width)
         network, rule, self.n_epochs_, more_troubles = descent.run(
-            start, ddso, held_out_nll, weights, len(tried) * size, random, all_right=all_right
+            start,
+            ddso,
+            held_out_nll,
+            examples,
+            len(tried) * size,
+            random,
+            is_held=is_held,
+            is_wrong=rows.powers[:, -1].argmax(1) != labels,
         )
         self.anchor_ = "mean" if is_mean else CANDIDATE_ANCHORS[rule]
         self._adapter_ = {

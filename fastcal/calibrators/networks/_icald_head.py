@@ -2,19 +2,27 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
-from fastcal._core import Predictions, check_choice, check_integer
-from fastcal.calibrators.base import FeatureCalibrator, Map, content_keys, in_fixed_order
+from fastcal._core import Predictions, check_choice, check_integer, generator
+from fastcal.calibrators.base import FeatureCalibrator, Map
+from fastcal.calibrators.networks._held_out import with_held_out
 from fastcal.calibrators.networks._icald_fit import AnchoredAdapter
+from fastcal.calibrators.networks._icald_network import log_probs
+from fastcal.metrics import with_copies
 from fastcal.ops import HEAD_PARAMS, head_log_probs, head_widths, threshold
 
 
-def _read(given: Tensor, family: str, columns: int) -> tuple[Tensor, Tensor | None, None]:
+def _read(
+    given: Tensor, family: str, columns: int, t0: float | None = None, *, as_logits: bool = False
+) -> tuple[Tensor, Tensor | None, None]:
     raw, features = given.split([given.shape[1] - columns, columns], 1)
     if family == "gumbel":  # a factor on its one scale is a factor on all its logits
         raw = head_log_probs(family, raw, None)
+    elif as_logits and family != "softmax":
+        return log_probs(family, raw, t0), features if columns else raw, None
     return raw, features if columns else None, None
 
 
@@ -26,6 +34,8 @@ class ICALDHeadAdapter(FeatureCalibrator, AnchoredAdapter, name="icald_head"):
     :class:`fastcal.nn.DistributionHead`: the parameters side by side, with positive ones as
     logarithms. For the ALD that is [N, 3C]: every theta, every log sigma, every log kappa. With
     ``family="softmax"`` it is any model's logits. All must be finite, so no class can be masked.
+    Unless common factors on the parameters clearly beat a temperature, the factors multiply the
+    head's centred log-probabilities instead.
 
     To let the network read features, append them and give their number:
     ``torch.cat([head.raw(features), features], -1)`` with ``feature_columns=D``. It then reads
@@ -42,13 +52,13 @@ class ICALDHeadAdapter(FeatureCalibrator, AnchoredAdapter, name="icald_head"):
     Attributes:
         anchor_: Where it predicts: a number, or ``"mean"``.
         n_epochs_: How long the network that was kept had trained. If it is 0, training did not
-            help, and each parameter has one factor for all rows and classes.
+            help, and all rows and classes share their factors.
 
     Example:
-        >>> head, features = fastcal.nn.DistributionHead(16, 3), torch.randn(40, 16)
+        >>> head, features = fastcal.nn.DistributionHead(16, 3), 3 * torch.randn(40, 16)
         >>> adapter = fastcal.calibrators.ICALDHeadAdapter(family=head.family, t0=head.t0)
-        >>> raw = head.raw(features)
-        >>> adapter.fit(raw, torch.arange(40) % 3).predict_proba(raw).shape
+        >>> raw, labels = head.raw(features), head(features).exp().multinomial(1)[:, 0]
+        >>> adapter.fit(raw, labels).predict_proba(raw).shape
         torch.Size([40, 3])
     """
 
@@ -74,12 +84,19 @@ class ICALDHeadAdapter(FeatureCalibrator, AnchoredAdapter, name="icald_head"):
         return classes
 
     def _fit(self, examples: Predictions) -> list[Warning]:
-        examples = in_fixed_order(examples, content_keys(examples.gather().double()))
-        self._layout_ = self.family, int(self.feature_columns)
-        family = "softmax" if self.family == "gumbel" else self.family
         t0 = None if self.t0 is None else float(self.t0)
-        return self._train(examples, family, t0, *_read(examples.gather().double(), *self._layout_))
+        self._layout_ = self.family, int(self.feature_columns), t0
+        given, random = examples.gather().double(), generator(self.random_state)
+        logits = _read(given, *self._layout_, as_logits=True)[0]
+        scored = examples.replace(scores=logits, rows=range(len(given)), from_logits=True, stats={})
+        examples = examples.replace(clusters=with_copies(scored).clusters)
+        examples, is_held = with_held_out(examples, random, given)
+        family = "softmax" if self.family == "gumbel" else self.family
+        inputs = _read(examples.gather().double(), *self._layout_)
+        return self._train(examples, family, t0, *inputs, is_held=is_held, random=random)
 
     def _map(self) -> Map:
-        family, columns = self._layout_
-        return self._adapter_map(functools.partial(_read, family=family, columns=columns))
+        # Earlier files hold no t0, and need none.
+        layout: dict[str, Any] = dict(zip(("family", "columns", "t0"), self._layout_, strict=False))
+        as_logits = self._adapter_["family"] == "softmax"
+        return self._adapter_map(functools.partial(_read, **layout, as_logits=as_logits))

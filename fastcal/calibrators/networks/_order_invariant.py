@@ -14,10 +14,10 @@ from fastcal.calibrators.base import (
     Calibrator,
     Map,
     Scores,
-    in_fixed_order,
     log_floor,
     masked_classes,
 )
+from fastcal.calibrators.networks._held_out import with_held_out
 from fastcal.calibrators.solvers import (
     Descent,
     Network,
@@ -81,7 +81,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
     rows, when one temperature does not suit both the confident rows and the unsure ones.
 
     A temperature is fitted first, and the network starts from it. A fifth of the rows is held out
-    to choose the epoch, and if no epoch helps there, or there are under 20 rows, the result is
+    to choose the epoch, and if no epoch helps there, or under 50 rows are wrong, the result is
     temperature scaling. From Rahimi, Shaban, Cheng, Hartley and Boots, "Intra Order-preserving
     Functions for Calibration of Multi-Class Neural Networks". They average one network for each of
     five folds, on raw logits; this is one network, and it reads only differences of logits.
@@ -125,7 +125,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
         )
         random = generator(self.random_state)
 
-        examples = in_fixed_order(examples)
+        examples, is_held = with_held_out(examples, random)
         floor, weights, masked = log_floor(examples), examples.row_weights, masked_classes(examples)
         ordered, classes = _depths(Scores.of(examples).log_probs(floor)).sort(dim=-1, stable=True)
         ranks = (classes == examples.labels[:, None]).nonzero()[:, 1]
@@ -138,7 +138,7 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
         def common_nll(log_factor: Tensor) -> float:
             return float(weights @ nll(-log_factor.exp() * ordered, slice(None))) / examples.total
 
-        log_factor, all_right, troubles = common_factors(common_nll, 1, weights)
+        log_factor, troubles = common_factors(common_nll, 1, weights)
         factor = math.exp(log_factor)
         ordered = factor * ordered
         inputs, gaps = _inputs(ordered), ordered.diff()
@@ -155,10 +155,11 @@ class OrderInvariantNetwork(Calibrator, name="order_invariant"):
             _initial_network(widths, random),
             losses,
             lambda network, rows: losses(network, rows)[:, None],
-            weights,
+            examples,
             max(widths),
             random,
-            all_right=all_right,
+            is_held=is_held,
+            is_wrong=ranks > 0,
         )
         self._network_ = {"floor": floor, "factor": factor, "mean": mean, "scale": scale, **network}
         return troubles + more_troubles

@@ -17,7 +17,6 @@ _STEP = 0.5**10
 
 class CommonFactors(NamedTuple):
     logs: Tensor
-    all_right: bool  # then training could only make every row surer
     troubles: list[Warning]
 
 
@@ -57,6 +56,6 @@ def common_factors(nll: Callable[[Tensor], float], count: int, weights: Tensor) 
     elif point.abs().max() == _MAX_LOG_FACTOR:
         trouble = "the scores say nothing of the labels, or barely separate them"
     else:
-        return CommonFactors(point, False, [])
+        return CommonFactors(point, [])
     message = f"no finite scale is best: {trouble}. Fit on more rows that the model has not seen."
-    return CommonFactors(point, all_right, [ConvergenceWarning(message)])
+    return CommonFactors(point, [ConvergenceWarning(message)])

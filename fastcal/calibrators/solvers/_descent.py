@@ -10,12 +10,12 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from fastcal._core import LateProgress, row_slices
+from fastcal._core import LateProgress, Predictions, row_slices
 
 Network: TypeAlias = dict[str, Tensor]
 
-_HELD_OUT = 0.2
-_MIN_ROWS = 20  # fewer say nothing about when to stop
+# Held-out rows with hardly an error among them would reward any rise in confidence.
+_MIN_ERRORS = 50
 _PATIENCE = 8  # epochs
 _TOLERANCE = 0.02  # over the root of the held-out rows: the relative gain that counts as progress
 
@@ -51,11 +51,12 @@ class Descent:
         start: Network,
         losses: Callable[[Network, Tensor], Tensor],
         held_out_losses: Callable[[Network, Tensor], Tensor],
-        weights: Tensor,
+        examples: Predictions,
         width: int,
         random: np.random.Generator,
         *,
-        all_right: bool,
+        is_held: Tensor,
+        is_wrong: Tensor,
     ) -> tuple[Network, int, int, list[Warning]]:
         """The best network and rule for predicting with it, its epochs, and what to warn of.
 
@@ -63,15 +64,21 @@ class Descent:
             start: Given back, with rule 0, unless training beats it on both parts of the rows.
             losses: Of a network, at row indices [n]: the loss to train on, [n].
             held_out_losses: Likewise the NLL under each rule for predicting, [n, rules].
-            weights: Of all rows.
+            examples: All rows, for their weights, counts and clusters.
             width: How many numbers a held-out row takes to score, which bounds memory.
-            all_right: Whether ``start`` gets every row right, which leaves nothing to learn.
+            is_held: Which rows are held out.
+            is_wrong: Which rows ``start`` gets wrong. With too few, it is not trained.
         """
         best = start, 0, 0
-        if all_right or len(weights) < _MIN_ROWS:
+        if is_held.all() or _independent(examples.take(is_wrong)) < _MIN_ERRORS:
             return *best, []
-        order = torch.from_numpy(random.permutation(len(weights)))
-        held, train = order.tensor_split([round(_HELD_OUT * len(order))])
+        held, train, weights = (
+            is_held.nonzero()[:, 0],
+            (~is_held).nonzero()[:, 0],
+            examples.row_weights,
+        )
+        held_out = examples.take(held)
+        tolerance = _TOLERANCE / math.sqrt(_independent(held_out))
         shares = weights[held] / weights[held].sum()
         weights = weights / weights[train].mean()
 
@@ -103,14 +110,14 @@ class Descent:
                 by_rule, least = score(network), shares @ after
                 loss, rule = (shares @ by_rule).min(0)
                 # With few rows held out, a small gain is noise.
-                idle = 0 if loss < least * (1 - _TOLERANCE / math.sqrt(len(held))) else idle + 1
+                idle = 0 if loss < least * (1 - tolerance) else idle + 1
                 if loss < least - 1e-9:
                     after, best = by_rule[:, rule], (network, int(rule), epoch)
                 if idle == _PATIENCE:
                     break
         message = f"the held-out NLL was still falling after max_epochs={self.max_epochs}"
         troubles: list[Warning] = [] if idle else [ConvergenceWarning(message)]
-        if _is_clear(before - after, shares):
+        if _is_clear(before - after, held_out):
             # A gain that the training rows do not share is luck too.
             gains = score(start, train)[:, 0] - score(best[0], train)[:, best[1]]
             if weights[train] @ gains > 0:
@@ -118,7 +125,15 @@ class Descent:
         return start, 0, 0, troubles
 
 
-def _is_clear(gains: Tensor, shares: Tensor) -> bool:
+def _independent(rows: Predictions) -> int:
+    """The number of clusters, or else of observations."""
+    return rows.observations if rows.clusters is None else len(rows.clusters.unique())
+
+
+def _is_clear(gains: Tensor, rows: Predictions) -> bool:
     """Whether the mean gain is above its standard error. The best of many tries gains by luck."""
-    mean = shares @ gains
-    return bool(mean > (shares * (gains - mean)).norm())
+    total = rows.row_weights @ gains
+    deviations = gains - total / rows.total
+    if rows.clusters is None:
+        return bool(total > (rows.square_weights @ deviations.square()).sqrt())
+    return bool(total > rows.clusters.bincount(rows.row_weights * deviations).norm())
