@@ -24,6 +24,7 @@ from fastcal.calibrators.selection._order import asks_for_reversal
 _MAX_MATRIX_CLASSES = 200  # past that, its penalty leaves next to nothing off the diagonal
 _MAX_WIDENED_CLASSES = 5000
 _RARE_SHARE, _FEWEST_FOR_RARITY = 0.08, 50
+_TELLING_DEVIANCE = 4.6  # which one calibrated model in ten reaches
 
 
 class Plan(NamedTuple):
@@ -31,10 +32,8 @@ class Plan(NamedTuple):
     scoring: str
     keeps_argmax: bool = False
     keeps_order: bool = False
-
-    @property
-    def is_rare(self) -> bool:
-        return next(iter(self.candidates)) == "shrunk_platt"
+    is_rare: bool = False
+    deviance: float = 0.0  # of two classes' scores as they are, against their best line
 
 
 def is_wide(rows: Predictions) -> bool:
@@ -130,7 +129,16 @@ def plan(
     scoring = scoring if scoring != "auto" else "nll" if is_rare else "brier"
     if candidates is not None:
         return Plan(fallbacks | candidates, scoring, keeps_argmax)
-    keeps_order = rows.classes == 2 and not asks_for_reversal(sample)
-    if is_rare and not keeps_argmax:
-        fallbacks = {"shrunk_platt": ShrunkPlatt(rising=keeps_order), "identity": Identity()}
-    return Plan(fallbacks | _suited(rows, not keeps_order), scoring, keeps_argmax, keeps_order)
+    if rows.classes > 2:
+        return Plan(fallbacks | _suited(rows, False), scoring, keeps_argmax)
+    keeps_order, deviance = not asks_for_reversal(sample), 0.0
+    if not keeps_argmax and rows.observations >= _FEWEST_FOR_RARITY:
+        line = ShrunkPlatt(rising=keeps_order)
+        (fitted := line._blank())._fit_rows(sample)
+        # Cross-validation needs far more rows than the likelihood to see that a line helps.
+        if (deviance := fitted.deviance_) > _TELLING_DEVIANCE or is_rare:
+            fallbacks = {"shrunk_platt": line} | fallbacks
+    candidates = fallbacks | _suited(rows, not keeps_order)
+    return Plan(
+        candidates, scoring, keeps_argmax, keeps_order, is_rare and not keeps_argmax, deviance
+    )

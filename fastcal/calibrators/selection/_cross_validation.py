@@ -19,8 +19,6 @@ from fastcal.calibrators.solvers import MOST_KEPT
 
 REVERSES = "would reverse the order of some scores"
 _FEWEST_SAMPLED = 1000  # rows, unless even those are too many scores to widen
-# In standard errors. Where the first candidate is fitted too, the others must gain more on it.
-_LEAST_GAIN, _LEAST_GAIN_IF_RARE = 1, 2
 
 
 def sample_size(classes: int, most_rows: int, most_scores: int) -> int:
@@ -74,18 +72,28 @@ class Folds:
                         self.drop(name, objection)
                 progress((fold + 1) / (len(splits) + 1))
 
+        self._check_line()
+
+    def _check_line(self) -> None:
+        """A few absurd scores, as naive Bayes gives, can sway a line and spoil its Brier score."""
+        if next(iter(self.members)) == "shrunk_platt" and not self.plan.is_rare:
+            forecasts = Forecasts.of(self.probs(2), self.rows, self.plan.scoring)
+            if forecasts.gain(np.array([0.0, 1.0])).mean > 0:
+                self.drop("shrunk_platt", "does no better than the identity")
+
     def drop(self, name: str, reason: str) -> None:
         self.dropped[name] = reason
         del self.members[name]
 
-    def probs(self) -> Tensor:
-        """Each member's held-out probabilities: [K, N, C] on the rows' device."""
-        shape = len(self.members), len(self.rows), self.rows.classes
+    def probs(self, count: int | None = None) -> Tensor:
+        """The held-out probabilities of all members, or the first few: [K, N, C]."""
+        wanted = list(self.members.values())[:count]
+        shape = len(wanted), len(self.rows), self.rows.classes
         probs = self.rows.labels.new_empty(shape, dtype=torch.float64)
         for fold, part in enumerate(self.parts):
             scores = Scores.of(self.rows.take(part))
             masked = scores.raw == -math.inf if has_masks(self.rows) else None
-            for place, members in enumerate(self.members.values()):
+            for place, members in enumerate(wanted):
                 found = members[fold]._map().to(probs.device)(scores)
                 is_plain = isinstance(members[fold], Identity) and masked is None
                 probs[place, part] = (
@@ -108,14 +116,13 @@ class Choice(NamedTuple):
     error: float  # the standard error of the best blend's gain
 
 
-def choose(forecasts: Forecasts, plan: Plan, blend: bool = True) -> Choice:
+def choose(forecasts: Forecasts, blend: bool = True) -> Choice:
     """The best blend or single forecast, drawn back as far as its gain could be noise."""
     singles = np.eye(forecasts.count)
     best = forecasts.best_blend() if blend else min(singles, key=forecasts.score)
     gain = forecasts.gain(best)
-    noise = gain.error * (_LEAST_GAIN_IF_RARE if plan.is_rare else _LEAST_GAIN)
     # Empirical Bayes: the share of the gain that noise does not explain.
-    trust = 1 - (noise / gain.mean) ** 2 if gain.mean > noise + 1e-12 else 0.0
+    trust = 1 - (gain.error / gain.mean) ** 2 if gain.mean > gain.error + 1e-12 else 0.0
     if not blend or trust > 0.99:
         trust = float(trust > 0)
     return Choice(trust * best + (1 - trust) * singles[0], best, trust, gain.error)

@@ -15,7 +15,7 @@ from fastcal.calibrators.base import (
     with_square_weights,
 )
 from fastcal.calibrators.selection._candidates import Plan, named, plan, rare_classes, rare_event
-from fastcal.calibrators.selection._cross_validation import Folds, choose, fit_copy
+from fastcal.calibrators.selection._cross_validation import Folds, choose
 from fastcal.calibrators.selection._rare_classes import rare_lines, rare_tables, rescaled
 from fastcal.calibrators.selection._stacking import Forecasts, Gain
 
@@ -36,7 +36,7 @@ def _blends(folds: Folds, each: Tensor) -> Tensor:
     rows, probs = folds.rows, torch.empty_like(each[0])
     forecasts = Forecasts.of(each, rows, folds.plan.scoring)
     for part in folds.parts:
-        weights = each.new_tensor(choose(forecasts.without(part), folds.plan).weights)
+        weights = each.new_tensor(choose(forecasts.without(part)).weights)
         probs[part] = torch.tensordot(weights, each[:, part], 1)
     if rows.classes == 2 or not len(classes := rare_classes(rows)):
         return probs
@@ -80,9 +80,7 @@ def cross_validate(
     }
     gain, error = gains[chosen.scoring]
     # A gain's standard error grows with the gain, so with few events the likelihood sees more.
-    is_off = (
-        chosen.is_rare and fit_copy(chosen, "shrunk_platt", rows)[0].deviance_ > _CLEAR_DEVIANCE
-    )
+    is_off = chosen.deviance > _CLEAR_DEVIANCE
     # Rows that miss 1 by rounding gain a trace from any calibrator.
     helps = error > 0 and gain > (0 if is_off else _Z * error) + 1e-9
     return HeldOut(folds.rows, probs, gains["brier"].error, chosen.scoring, bool(helps))
