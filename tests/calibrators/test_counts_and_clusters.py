@@ -9,7 +9,7 @@ from support import simulated
 import fastcal
 from fastcal import calibrate, metrics
 from fastcal.calibrators import Auto
-from fastcal.calibrators.base import dealt, sampled
+from fastcal.calibrators.base import dealt, sampled, tallied
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("one_thread")]
 
@@ -74,6 +74,14 @@ def test_folds_keep_clusters_whole_and_every_observation():
     np.testing.assert_array_equal(np.bincount(parted.rows, parted.counts), counts)
     sizes = [parted.take(test).observations for _, test in splits]
     assert sizes == pytest.approx([counts.sum() / 5] * 5, rel=0.15)
+
+
+@pytest.mark.parametrize("mask", [-np.inf, -1e30, np.finfo(float).min])
+def test_only_equal_rows_are_merged(mask):
+    logits = np.random.default_rng(0).normal(size=(50, 3))
+    logits[:, 2] = mask
+    rows = tallied(metrics.read(logits.repeat(2, 0), [0] * 100, {"from_logits": True}))
+    assert rows.counts.tolist() == [2] * 50
 
 
 def test_a_sample_keeps_a_rare_label_and_its_share():

@@ -136,3 +136,10 @@ def test_large_clusters_of_independent_rows_lose_nothing():
     truth, labels = events(0)
     auto = calibrate(truth / 3, labels, clusters=np.arange(5000) % 10)
     assert auto.predict_proba(truth / 3)[:, 1].sum() == pytest.approx(labels.sum(), rel=0.05)
+
+
+def test_a_few_dozen_common_events_are_repaired_as_well():
+    truth, labels = events(0, 400, -2.3)
+    assert labels.mean() > 0.1
+    total = calibrate(truth / 3, labels).predict_proba(truth / 3)[:, 1].sum()
+    assert total == pytest.approx(labels.sum(), rel=0.05)

@@ -85,9 +85,9 @@ def content_keys(values: Tensor) -> Tensor:
 
 
 def row_keys(rows: Predictions) -> Tensor:
-    """The :func:`content_keys` of the log-probabilities."""
+    """The :func:`content_keys` of the log-probabilities, squashed so that no mask swamps them."""
     floor = log_floor(rows)
-    return torch.cat([content_keys(Scores.of(x).log_probs(floor)) for x in rows.chunks()])
+    return torch.cat([content_keys(Scores.of(x).log_probs(floor).asinh()) for x in rows.chunks()])
 
 
 def in_fixed_order(rows: Predictions, keys: Tensor | None = None) -> Predictions:
