@@ -139,7 +139,7 @@ def test_large_clusters_of_independent_rows_lose_nothing():
 
 
 def test_a_few_dozen_common_events_are_repaired_as_well():
-    truth, labels = events(0, 400, -2.3)
+    truth, labels = events(0, 400, -2)
     assert labels.mean() > 0.1
     total = calibrate(truth / 3, labels).predict_proba(truth / 3)[:, 1].sum()
     assert total == pytest.approx(labels.sum(), rel=0.05)
