@@ -8,11 +8,15 @@ import numpy as np
 import torch
 
 from fastcal import metrics
-from fastcal._core import Pairs, Predictions, __version__
+from fastcal._core import Pairs, Predictions, __version__, to_host
 from fastcal._report import _kernel, _parts
-from fastcal._report._repair import reliability, repair
+from fastcal._report._bins import reliability, suited_binning
+from fastcal._report._design import Design
+from fastcal._report._events import EVENT_FIGURES, judge_event
+from fastcal._report._repair import repair
 from fastcal._report._rows import has_one_label, measure, with_finite_nll, without_equal_weights
-from fastcal._report._verdict import verdict
+from fastcal._report._sentences import verdict
+from fastcal._report._verdict import kind
 from fastcal._report._words import json_name
 from fastcal.calibrators import Calibrator
 from fastcal.metrics import (
@@ -20,8 +24,8 @@ from fastcal.metrics import (
     Bandwidth,
     auc_and_average_precision,
     bin_totals,
-    binomial_interval,
     pvalues,
+    with_copies,
 )
 
 _FLOOR_DRAWS, _FEWEST_FLOOR_DRAWS, _FLOOR_WORK = 200, 50, 10**8
@@ -48,20 +52,12 @@ def _strict(value: Any) -> Any:
 
 
 def _overconfidence(rows: Predictions, top: Pairs) -> metrics.Interval:
-    """Mean confidence less accuracy. The interval is the binomial one, with more trials where the
-    confidence explains part of the outcomes' spread, both in the sample and if it is right."""
+    """Mean confidence less accuracy."""
+    design = Design.of(rows, to_host(top.outcomes), to_host(top.forecasts).clip(0, 1))
     confidence = min(rows.mean(top.forecasts), 1.0)  # rounding may have passed 1
-    accuracy = rows.mean(top.outcomes)
-    gap, unexplained = confidence - accuracy, 1.0
-    if 0 < accuracy < 1 and 0 < confidence < 1:
-        seen = rows.mean((top.forecasts - top.outcomes.double() - gap) ** 2) / (
-            accuracy * (1 - accuracy)
-        )
-        implied = rows.mean(top.forecasts * (1 - top.forecasts)) / (confidence * (1 - confidence))
-        unexplained = max(seen, implied, 0.1)
-    trials = np.array(rows.effective_rows / unexplained)
-    low, high = binomial_interval(np.array(accuracy), trials, 0.95)
-    return metrics.Interval(gap, confidence - float(high), confidence - float(low))
+    gap = confidence - rows.mean(top.outcomes)
+    (_, low, high), _ = design.frequency(design.forecasts - gap)
+    return metrics.Interval(gap, confidence - high, confidence - low)
 
 
 def _whole_row_scores(rows: Predictions, seed: int, notes: list[str]) -> dict[str, Any]:
@@ -113,33 +109,30 @@ def _notes_on_input(rows: Predictions, is_whole: bool) -> list[str]:
             "Only the top label's confidence was given, so these are top-label metrics only: "
             "no NLL, Brier score, AUC or classwise error."
         )
-    elif len(rows) > 1 and has_one_label(rows):
+    elif rows.observations > 1 and has_one_label(rows):
         notes.append(
             "All rows have the same label. If they were chosen by label, even a calibrated model "
             "will look miscalibrated here."
         )
     if left_out := math.prod(rows.shape) - len(rows):
-        notes.append(f"Rows left out as ignored or of weight 0: {left_out:,}.")
-    if rows.weights is not None:
-        notes.append(
-            f"With these weights the effective number of rows is {rows.effective_rows:,.0f}. A "
-            "row is one observation whatever it weighs, so expand a table of counts into rows."
-        )
+        notes.append(f"Rows left out as ignored or of weight or count 0: {left_out:,}.")
+    if not rows.replace(clusters=None).is_plain:
+        notes.append(f"The weights leave an effective {rows.effective_rows:,.0f} rows.")
     return notes
 
 
-def find(
+def _judged(
     rows: Predictions,
     names: list[Any] | None,
     predicted: _parts.Grouping | None,
     groupings: list[_parts.Grouping],
     settings: Settings,
 ) -> dict[str, Any]:
-    """Without class ``names``, the rows are top-label confidence and whether it was right."""
+    """Every figure but the repair's."""
     bins, seed, notes = settings.bins, settings.seed, _notes_on_input(rows, names is not None)
-    rows, level = without_equal_weights(rows), rows.level(None)
+    level, binning = rows.level(None), "width" if names is None else suited_binning(rows)
     (judged,) = rows.pairs(level)
-    figures: dict[str, Any] = dict.fromkeys(_WHOLE_ROW_METRICS)
+    figures: dict[str, Any] = dict.fromkeys(_WHOLE_ROW_METRICS + EVENT_FIGURES)
     if names is None:
         top, levels = judged, [level]
         classes = [] if predicted is None else _parts.by_predicted_class(top, predicted, bins)
@@ -151,6 +144,8 @@ def find(
         figures |= _whole_row_scores(rows, seed, notes)
         figures["classwise_ece"] = np.mean([entry["ece"] for entry in classes])
         figures["classwise_noise_floor"] = np.mean([entry["noise_floor"] for entry in classes])
+        if len(names) == 2:
+            figures |= judge_event(rows, names, notes)
     figures = {
         "accuracy": measure(metrics.accuracy_interval, hits, random_state=seed),
         "confidence": rows.mean(top.forecasts),
@@ -164,7 +159,10 @@ def find(
     found = {
         "title": settings.title,
         "verdict": None,
-        "rows": len(rows),
+        "rows": rows.observations,
+        "clusters": None if rows.clusters is None else rows.units,
+        "copies": False,
+        "kind_if_counts": None,
         "classes": None if names is None else len(names),
         "level": "top_label" if names is None else level,
         "positive_class": json_name(names[1]) if names and level == "positive" else None,
@@ -173,15 +171,41 @@ def find(
         **{key: interval.estimate for key, interval in intervals.items()},
         "binned_pvalue": min(binned, 1.0),
         "intervals": {key: interval[1:] for key, interval in intervals.items()},
-        "reliability": reliability(rows, bins),
+        "binning": binning,
+        "reliability": reliability(rows, bins, binning),
         "by_class": classes,
         "by_group": _parts.by_group(judged, groupings, bins),
         "repair": None,
+        "notes": notes,
+        "fastcal": __version__,
     }
-    if settings.method is not None:
-        found["repair"] = repair(rows, settings.method, bins, found["bandwidth"], seed, notes)
+    return _strict(found)
+
+
+def find(
+    given: Predictions,
+    names: list[Any] | None,
+    predicted: _parts.Grouping | None,
+    groupings: list[_parts.Grouping],
+    settings: Settings,
+    if_counts: Predictions | None = None,
+) -> dict[str, Any]:
+    """Without class ``names``, the rows are top-label confidence and whether it was right.
+
+    ``if_counts`` are the same rows with their weights read as counts, if they could be.
+    """
+    rows = without_equal_weights(with_copies(given))
+    found, other = _judged(rows, names, predicted, groupings, settings), None
+    found["copies"] = rows.clusters is not None and given.clusters is None
+    if if_counts is not None and kind(found) == "undetected":  # counts can only add evidence
+        other = verdict(_judged(if_counts, names, predicted, groupings, settings))
+        found["kind_if_counts"] = other["kind"]
+    if settings.method is not None and rows.clusters is not None and found["bandwidth"] is None:
+        found["notes"].append("No repair was tried: cross-validation needs more clusters.")
+    elif settings.method is not None:
+        options = settings.bins, found["bandwidth"], settings.seed, found["notes"], found["binning"]
+        found["repair"] = _strict(repair(rows, settings.method, *options))
     if names is None and found["repair"]:  # of the confidence alone, they would mislead
         for side in ("before", "after"):
             found["repair"][side] |= {"accuracy": None, "nll": None}
-    found = _strict(found | {"notes": notes, "fastcal": __version__})
-    return found | {"verdict": verdict(found)}
+    return found | {"verdict": verdict(found, other)}

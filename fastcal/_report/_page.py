@@ -3,9 +3,10 @@
 from html import escape
 from typing import Any
 
+from fastcal._core import visible
 from fastcal._report._diagram import diagram
 from fastcal._report._sections import Section, heading, sections
-from fastcal._report._words import forecast_name
+from fastcal._report._words import event_name
 
 # Every rule is under .fastcal, and sets its own colours, since a notebook shares one page.
 _STYLE = """
@@ -20,7 +21,11 @@ _STYLE = """
 .fastcal .verdict{margin:1em 0 1.6em;padding:.5em 1em .9em;border-left:5px solid var(--given);
  background:#fdf4ec}
 .fastcal .verdict.undetected{border-color:var(--repaired);background:#eff5fa}
-.fastcal .verdict strong{font-size:1.4em;line-height:1.25}
+.fastcal .verdict strong{display:block;font-size:1.3em;line-height:1.25}
+.fastcal .verdict ul{margin:.6em 0}
+.fastcal .verdict li{color:inherit;font-size:1em}
+.fastcal .verdict code{display:block;width:fit-content;margin-top:.3em;padding:.3em .6em;
+ border:1px solid var(--rule);background:#fff;color:inherit;font-size:.93em;user-select:all}
 .fastcal .sections{display:grid;gap:1.8em 2.5em;
  grid-template-columns:repeat(auto-fit,minmax(min(27rem,100%),1fr))}
 .fastcal section{min-width:0}
@@ -89,11 +94,16 @@ def _section(section: Section) -> str:
 
 def as_fragment(found: dict[str, Any]) -> str:
     (title, size), verdict = heading(found), found["verdict"]
-    details = "".join(f"<p>{escape(line)}</p>" for line in verdict["details"].split("\n"))
-    caption = (
-        f"Rows are binned by the {forecast_name(found)}. A calibrated model lies on the diagonal, "
-        "give or take the 95% intervals."
-    )
+    lines = "".join(f"<li>{escape(line)}</li>" for line in verdict["details"].split("\n"))
+    details = f"<ul>{lines}</ul>"
+    if "command" in verdict:
+        command = escape(visible(verdict["command"]))
+        details += f"<p>{escape(verdict['next'])}<code>{command}</code></p>"
+    name = f"forecast of {event_name(found)}" if found["classes"] == 2 else "confidence"
+    caption = f"Rows are binned by the {name}"
+    if found.get("binning") == "mass":
+        caption += ", in equal shares, and the axes go by square roots"
+    caption += ". A calibrated model lies on the diagonal, give or take the 95% intervals."
     parts = [
         f'<section><h2>Reliability</h2>{diagram(found)}<p class="aside">{escape(caption)}</p>'
         "</section>",

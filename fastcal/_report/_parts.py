@@ -71,7 +71,7 @@ def by_class(rows: Predictions, top: Pairs, names: list[Any], bins: int) -> list
     entries = _entries(
         names,
         bin_totals(rows, "marginal", bins),
-        rows=rows.labels.bincount(minlength=len(names)).tolist(),
+        rows=rows.labels.bincount(rows.counts, len(names)).long().tolist(),
         confidence=confidence,
         precision=precision,
     )

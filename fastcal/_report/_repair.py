@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcal import metrics
 from fastcal._core import Predictions
+from fastcal._report._bins import reliability
 from fastcal._report._kernel import pair_sample
 from fastcal._report._rows import has_one_label, measure, with_finite_nll
 from fastcal._report._words import json_name
@@ -23,12 +24,6 @@ _MOST_FOLDS, _LEAST_ROWS = 5, 20
 _MOST_ROWS, _MOST_SCORES = 50_000, 2_000_000
 _MOST_BLENDED = 300_000  # scores
 _Z = 1.959964
-
-
-def reliability(rows: Predictions, bins: int) -> list[dict[str, Any]]:
-    table = measure(metrics.reliability_bins, rows, bins=bins)
-    entries = zip(*(column.tolist() for column in table), strict=True)
-    return [dict(zip(table._fields, entry, strict=True)) for entry in entries]
 
 
 def _scores(rows: Predictions, bins: int, bandwidth: float, seed: int) -> dict[str, float]:
@@ -70,6 +65,7 @@ def repair(
     bandwidth: float,
     seed: int,
     notes: list[str],
+    binning: str,
 ) -> dict[str, Any] | None:
     if rows.observations < _LEAST_ROWS:
         notes.append(f"No repair was tried: cross-validation needs {_LEAST_ROWS} rows.")
@@ -105,5 +101,5 @@ def repair(
         "gain_interval": [gain - _Z * error, gain + _Z * error],
         "score": found.scoring,
         "helps": found.helps and after is not before,
-        "reliability": reliability(after, bins),
+        "reliability": reliability(after, bins, binning),
     }

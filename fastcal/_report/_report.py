@@ -11,28 +11,26 @@ import numpy as np
 
 from fastcal._core import (
     IGNORE_INDEX,
+    MOST_COUNTED,
     Data,
     Predictions,
     Seed,
     as_floats,
     as_numbers,
-    check_devices,
-    check_has_rows,
     class_names,
     generator,
     one_per_row,
     plain_torch,
-    read_scores,
-    scaled_to_one,
-    with_labels,
+    read_weights,
     write_bytes,
 )
 from fastcal._report._findings import Settings, find
+from fastcal._report._next_step import with_next_step
 from fastcal._report._page import as_fragment, as_page
 from fastcal._report._parts import Grouping, read_groups
 from fastcal._report._terminal import as_text
 from fastcal.calibrators import Calibrator, make
-from fastcal.metrics import USUAL_STATS, Bandwidth, check_bins, read_grouping, with_stats
+from fastcal.metrics import Bandwidth, Options, check_bins, read, read_grouping
 from fastcal.ops import check_bandwidth
 
 Groups = Data | Mapping[Any, Data]
@@ -56,32 +54,31 @@ def _settings(
     return Settings(title, int(bins), bandwidth, method, seed)
 
 
-def _read(
-    probs: Data, labels: Data, from_logits: bool = False, class_dim: int | None = None, **given: Any
-) -> Predictions:
-    check_devices(probs=probs, labels=labels, sample_weight=given.get("sample_weight"))
-    rows = read_scores("probs", probs, from_logits, class_dim, labels)
-    rows = with_labels(rows, probs, labels, **given)
-    check_has_rows("probs", rows)
-    if rows.weights is not None:
-        rows = rows.replace(weights=scaled_to_one(rows.weights))
-    return with_stats(rows, USUAL_STATS)
-
-
-def _read_confidence(confidence: Data, correct: Data, **given: Any) -> Predictions:
-    scores = as_floats("confidence", confidence)
-    scores = one_per_row("confidence", scores, scores.shape[:1], ". For whole rows, use report")
-    hits = one_per_row("correct", as_numbers("correct", correct), scores.shape)
-    if len(scores) == 0:
+def _read_confidence(confidence: Data, correct: Data, options: Options) -> Predictions:
+    given = as_floats("confidence", confidence)
+    given = one_per_row("confidence", given, given.shape[:1], ". For whole rows, use report")
+    hits = one_per_row("correct", as_numbers("correct", correct), given.shape)
+    if len(given) == 0:
         raise ValueError("confidence has no rows; expected at least one")
     for name, values, is_good, expected in (
-        ("confidence", scores, (scores >= 0) & (scores <= 1.0001), "from 0 to 1"),
+        ("confidence", given, (given >= 0) & (given <= 1.0001), "from 0 to 1"),
         ("correct", hits, (hits == 0) | (hits == 1), "true or false, or 1 or 0"),
     ):
         if not is_good.all():
             row = is_good.argmin()
             raise ValueError(f"{name} must be {expected}, got {values[row]} in row {row}")
-    return _read(scores, hits, **given)
+    return read(given, hits, options)
+
+
+def _weights_as_counts(rows: Predictions, sample_weight: Data | None) -> Predictions | None:
+    """The other reading of weights that are whole numbers. The rows' own have been rescaled."""
+    if (given := read_weights(sample_weight, rows.shape)) is None:
+        return None
+    given = given.to(rows.labels.device)[slice(None) if rows.kept is None else rows.kept]
+    is_whole = bool((given == given.round()).all())
+    return (
+        rows.replace(counts=given) if is_whole and len(rows) < given.sum() <= MOST_COUNTED else None
+    )
 
 
 class Report:
@@ -118,11 +115,12 @@ class Report:
             predicted: [N] names of the predicted classes, to find the worst of them.
         """
         settings = _settings(title, bins, bandwidth, method, random_state)
-        rows = _read_confidence(confidence, correct, counts=counts, clusters=clusters)
-        classes = None
+        options = Options(counts=counts, clusters=clusters)
+        rows, classes = _read_confidence(confidence, correct, options), None
         if predicted is not None:
             classes = Grouping(None, *read_grouping("predicted", predicted, rows))
-        return cls(find(rows, None, classes, read_groups(groups, rows), settings))
+        found = find(rows, None, classes, read_groups(groups, rows), settings)
+        return cls(with_next_step(found, options, settings))
 
     @property
     def verdict(self) -> str:
@@ -176,8 +174,8 @@ def report(
 ) -> Report:
     """Says whether a model is calibrated, where it is not, and whether a repair would help.
 
-    Rows must be independent, and must have played no part in training or calibrating the model.
-    Where it takes a sample of them to stay quick, the report says so.
+    The rows must have played no part in training or calibrating the model. Where it takes a sample
+    of them to stay quick, the report says so.
 
     Args:
         probs: Probabilities of shape [..., C], or [N] for the probability of class 1.
@@ -189,28 +187,30 @@ def report(
         sample_weight: How much each row counts. A row stays one observation.
         counts: How many observations each row stands for, as if it were repeated.
         clusters: A name for each row, shared by rows that are not independent, such as a patient's.
+            Without it or ``counts``, rows that are plainly copies of one another form a cluster.
         ignore_index: Rows with this label are left out.
         title: The heading.
-        bins: Of the binned errors and the diagram.
+        bins: Of the binned errors and the diagram, which takes fewer for a few rare events.
         bandwidth: Of every kernel figure. To compare two reports, give both the same number.
         method: The repair to cross-validate, as in :func:`fastcal.calibrate`. None tries none.
         random_state: For the test, the intervals, the folds and any samples.
 
     Example:
-        >>> fastcal.report([0.9] * 200, [1, 1, 1, 0] * 50, method=None).verdict
-        'Overconfident by 15.0 percentage points.'
+        >>> fastcal.report([0.75] * 200, [1, 1, 1, 0, 0] * 40, method=None).verdict
+        'Overconfident by 15.0 percentage points: it claims 75.0% and gets 60.0% right.'
     """
     settings = _settings(title, bins, bandwidth, method, random_state)
-    rows = _read(
-        probs,
-        labels,
-        from_logits,
-        class_dim,
+    options = Options(
+        from_logits=from_logits,
+        class_dim=class_dim,
         classes=classes,
         sample_weight=sample_weight,
         counts=counts,
         clusters=clusters,
         ignore_index=ignore_index,
     )
+    rows = read(probs, labels, options)
     groupings = read_groups(groups, rows)
-    return Report(find(rows, class_names(rows, probs), None, groupings, settings))
+    if_counts = None if counts is not None else _weights_as_counts(rows, sample_weight)
+    found = find(rows, class_names(rows, probs), None, groupings, settings, if_counts)
+    return Report(with_next_step(found, options, settings))

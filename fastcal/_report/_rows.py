@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from fastcal._core import Predictions
 from fastcal.metrics import ZERO_PROBABILITY
 
@@ -16,16 +14,10 @@ def measure(metric: Callable[..., Result], rows: Predictions, **options: Any) ->
     return metric(rows, rows.labels, **options)
 
 
-def sample(rows: Predictions, most: int, seed: int) -> Predictions:
-    """All of them, or a random choice."""
-    if len(rows) <= most:
-        return rows
-    return rows.take(np.random.default_rng(seed).choice(len(rows), most, replace=False))
-
-
 def without_equal_weights(rows: Predictions) -> Predictions:
-    is_equal = rows.weights is not None and rows.weights.min() == rows.weights.max()
-    return rows.replace(weights=None) if is_equal else rows
+    if rows.weights is None or rows.weights.min() < rows.weights.max():
+        return rows
+    return rows.replace(weights=None, counts=None) if rows.observations == len(rows) else rows
 
 
 def has_one_label(rows: Predictions) -> bool:

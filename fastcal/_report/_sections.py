@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from fastcal._core import counted, visible
 from fastcal._report._parts import STRICT_LEVEL
-from fastcal._report._verdict import LEVEL, binned_level
-from fastcal._report._words import forecast_name, number, part_name, percent, pvalue
+from fastcal._report._verdict import overall_tests, tested_parts
+from fastcal._report._words import event_name, forecast_name, number, part_name, percent, pvalue
 
 _SHOWN = 5
 _METRICS = {
@@ -19,6 +19,11 @@ _METRICS = {
     "smooth_ece": "Smooth ECE",
     "classwise_ece": "Classwise ECE",
     "skce": "SKCE",
+}
+_EVENT_METRICS = {
+    "observed_over_expected": ("Observed / expected", "1"),
+    "intercept": ("Intercept", "0"),
+    "slope": ("Slope", "1"),
 }
 _FLOORS = {"ece": "noise_floor", "classwise_ece": "classwise_noise_floor"}
 
@@ -37,7 +42,31 @@ def heading(found: dict[str, Any]) -> tuple[str, str]:
     kind = "top-label confidence only"
     if found["classes"] is not None:
         kind = counted(found["classes"], "class", "classes")
-    return title, f"{counted(found['rows'], 'row')}, {kind}"
+    size = counted(found["rows"], "row")
+    if found.get("clusters"):
+        size += f" in {counted(found['clusters'], 'cluster')}"
+    return title, f"{size}, {kind}"
+
+
+def _interval(found: dict[str, Any], key: str) -> str:
+    return " to ".join(map(number, found["intervals"].get(key, ())))
+
+
+def _event(found: dict[str, Any]) -> Section:
+    rows = [
+        ["Forecast on average", percent(found["expected"]), "", ""],
+        ["Happened", percent(found["observed"]), "", ""],
+        *(
+            [name, number(found[key]), _interval(found, key), ideal]
+            for key, (name, ideal) in _EVENT_METRICS.items()
+            if found[key] is not None
+        ),
+    ]
+    caption = f"It is the label in {counted(found['events'], 'row')}."
+    if found["slope"] is not None:
+        caption += " The intercept and slope are those of one logistic fit on its forecast's logit."
+    header = ["Figure", "Value", "95% interval", "If calibrated"]
+    return Section(f"Forecasts of {event_name(found)}", header, rows, caption)
 
 
 def _metrics(found: dict[str, Any]) -> Section:
@@ -45,7 +74,7 @@ def _metrics(found: dict[str, Any]) -> Section:
         [
             name,
             number(found[key]),
-            " to ".join(map(number, found["intervals"].get(key, ()))),
+            _interval(found, key),
             number(found[_FLOORS[key]]) if key in _FLOORS else "",
         ]
         for key, name in _METRICS.items()
@@ -63,16 +92,19 @@ def _metrics(found: dict[str, Any]) -> Section:
 
 
 def _tests(found: dict[str, Any]) -> Section:
-    tests = [
-        ("Kernel test", found["pvalue"], LEVEL),
-        ("Binned test", found["binned_pvalue"], binned_level(found)),
+    tests = overall_tests(found) + [
+        (f"any {name}", min(x["pvalue"] for x in entries), STRICT_LEVEL)
+        for name, entries in tested_parts(found).items()
+        if entries
     ]
-    for name, key in (("Any class", "by_class"), ("Any group", "by_group")):
-        tests.append((name, min((x["pvalue"] for x in found[key]), default=None), STRICT_LEVEL))
     rows = [
-        [name, pvalue(value), f"{level:g}", "miscalibrated" if value <= level else "not detected"]
-        for name, value, level in tests
-        if value is not None
+        [
+            name.capitalize(),
+            pvalue(p),
+            f"{level:g}",
+            "miscalibrated" if p <= level else "not detected",
+        ]
+        for name, p, level in tests
     ]
     caption = "A large p-value does not show that the model is calibrated."
     return Section("Tests", ["Test", "p-value", "Threshold", "Result"], rows, caption)
@@ -138,13 +170,17 @@ def _repair(found: dict[str, Any]) -> Section:
         f"Over {repair['folds']} folds of {repair['rows']:,} rows, each scored by a calibrator "
         "fitted on the others."
     )
-    if abs(repair["gain"]) < 1e-9:
+    if repair["before"] == repair["after"]:
         caption += " The scores were left as they are."
     else:
         caption += f" Gain in Brier score: {number(repair['gain'])} ({low} to {high} at 95%)."
-    if repair["method"] == "auto" and repair["helps"]:
+        if repair.get("score") == "nll":
+            caption += " That score hardly sees a rare event, so the NLL decides."
+    if repair["method"] == "auto" and repair["helps"] and repair["weights"]:
         shares = ", ".join(f"{x:.0%} {name}" for name, x in repair["weights"].items() if x > 0.005)
-        caption += f" fastcal.calibrate, or the command fastcal fit, fits such a blend: {shares}."
+        caption += f" On these rows fastcal.calibrate, or the command fastcal fit, fits {shares}"
+        rare = len(repair.get("rare_classes", ()))
+        caption += f", and rescales {counted(rare, 'rare class', 'rare classes')}." if rare else "."
     elif repair["method"] != "auto":
         caption += f" Method: {visible(repair['method'])}."
     return Section("Gain from calibrating", ["Metric", "Before", "After"], rows, caption)
@@ -152,7 +188,10 @@ def _repair(found: dict[str, Any]) -> Section:
 
 def sections(found: dict[str, Any]) -> list[Section]:
     optional = {"by_class": _classes, "by_group": _groups, "repair": _repair}
+    if found["classes"] == 2:  # each would repeat the event's figures
+        del optional["by_class"]
     return [
+        *([_event(found)] if found.get("events") is not None else []),
         _metrics(found),
         _tests(found),
         *(make(found) for key, make in optional.items() if found[key]),

@@ -4,7 +4,7 @@ import textwrap
 import unicodedata
 from typing import Any
 
-from fastcal._core import shortened
+from fastcal._core import shortened, visible
 from fastcal._report._sections import Section, heading, sections
 
 _WIDTH, _LEAST_NAME = 80, 12
@@ -43,9 +43,17 @@ def _table(section: Section) -> list[str]:
 def as_text(found: dict[str, Any]) -> str:
     verdict = found["verdict"]
     lines = [*_wrapped("{} ({})".format(*heading(found))), ""]
-    lines += [verdict["headline"], *_wrapped(verdict["details"])]
+    lines += _wrapped(verdict["headline"])
+    lines += [x for line in verdict["details"].split("\n") for x in _wrapped(line, "  - ", "    ")]
+    if "command" in verdict:  # on one line, to be copied
+        lines += [*_wrapped(verdict["next"]), f"  {visible(verdict['command'])}"]
     for section in sections(found):
-        lines += ["", section.title, *_table(section), *_wrapped(section.caption, "  ", "  ")]
+        lines += [
+            "",
+            *_wrapped(section.title),
+            *_table(section),
+            *_wrapped(section.caption, "  ", "  "),
+        ]
     if found["notes"]:
         lines += ["", "Notes"]
         lines += [line for note in found["notes"] for line in _wrapped(note, "  - ", "    ")]

@@ -13,20 +13,33 @@ def number(value: float | None) -> str:
         return "-"
     if value != 0 and not 1e-3 <= abs(value) < 1e5:
         return f"{value:.1e}"
-    return f"{value:.4f}"
+    return f"{value:.6f}" if 0 < 1 - value < 1e-3 else f"{value:.4f}"
+
+
+def _decimals(size: float) -> int:
+    """Enough for two digits of it, and at least one."""
+    return max(1 - math.floor(math.log10(size * 1.005)), 1) if size > 0 else 1
 
 
 def percent(share: float | None) -> str:
     """With more digits near the ends, where one would round a chance to a certainty."""
     if share is None:
         return "-"
-    return f"{share:.2%}" if 0 < min(share, 1 - share) < 0.01 else f"{share:.1%}"
+    if 0 < (distance := min(share, 1 - share)) < 1e-9:
+        return "about 0%" if share < 0.5 else "about 100%"
+    return f"{share:.{_decimals(100 * distance)}%}"
 
 
 def points(*gaps: float) -> str:
     """One gap or a range, in percentage points."""
-    digits = 1 if max(gaps) >= 0.00995 else 2 if max(gaps) >= 0.000995 else 3
-    return " to ".join(f"{100 * gap:.{digits}f}" for gap in gaps)
+    return " to ".join(f"{100 * gap:.{min(_decimals(100 * max(gaps)), 8)}f}" for gap in gaps)
+
+
+def factor(value: float) -> str:
+    """A ratio or a slope."""
+    if value != 0 and not 1e-4 <= abs(value) < 1e6:
+        return f"{value:.1e}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{max(_decimals(abs(value)), 2)}f}"
 
 
 def pvalue(value: float) -> str:
@@ -52,6 +65,21 @@ def forecast_name(found: dict[str, Any]) -> str:
     if found["level"] == "top_label":
         return "confidence"
     return f"probability of class {quoted(found['positive_class'])}"
+
+
+def event_name(found: dict[str, Any]) -> str:
+    return f"class {quoted(found.get('event_class', found['positive_class']))}"
+
+
+def shown_bins(found: dict[str, Any], bins: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those of class 1, turned round if the event is class 0."""
+    if found.get("event_class", found["positive_class"]) == found["positive_class"]:
+        return bins
+    mirror = {"left": "right", "right": "left", "low": "high", "high": "low"}
+    return [
+        {key: x if key == "rows" else 1 - row[mirror.get(key, key)] for key, x in row.items()}
+        for row in reversed(bins)
+    ]
 
 
 def json_name(name: object) -> str | int | float:

@@ -14,12 +14,12 @@ from fastcal._core import (
     check_confidence,
     check_flag,
     check_number,
-    to_host,
 )
-from fastcal.metrics import Options, check_bins, width_bins, width_edges
+from fastcal.metrics import Options, check_bins, crowded_end, rare_bins, width_bins, width_edges
 from fastcal.plots._canvas import axes, diagonal, legend, load, plain
-from fastcal.plots._series import Selection, Series, select
+from fastcal.plots._series import Selection, select
 from fastcal.plots._smoothing import smooth_curve, suited_bandwidth
+from fastcal.plots._view import View, earlier_view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ _BOTTOM, _TOP, _COUNTS_TOP = -0.28, 1.02, -0.06  # the histogram takes the strip
 
 
 class ReliabilityCurve(NamedTuple):
-    """The points of one curve, its rows in bins of equal width, and its artists."""
+    """The points of one curve, its rows in the histogram's bins, and its artists."""
 
     forecast: Array
     frequency: Array
@@ -65,41 +65,56 @@ def _add_histogram_axes(ax: "Axes") -> "Axes":
     return strip
 
 
-def _frame(ax: "Axes", selection: Selection, has_histogram: bool) -> None:
+def _frame(ax: "Axes", selection: Selection, view: View, has_histogram: bool) -> None:
     across, up = "Forecast probability", "Observed frequency"
     if selection.level == "top_label":
         across, up = "Confidence", "Accuracy"
     elif selection.level == "positive":
         across = f"Probability of class {plain(selection.positive_class)}"
     bottom = _BOTTOM if has_histogram else -0.02
-    ax.set(xlim=(-0.02, 1.02), yticks=np.linspace(0, 1, 6), ylim=(bottom, _TOP))
     ax.set_xlabel(across, usetex=False, parse_math=True)
     ax.set_ylabel(up, y=(0.5 - bottom) / (_TOP - bottom))
     diagonal(ax)
+    view.show(ax, [-0.02, 1.02], [bottom, _TOP])
 
 
-def _points(
-    series: Series, smooth: bool, bandwidth: float | None, **binned: Any
-) -> tuple[tuple[Array, ...], str]:
-    """The curve, and its error as the legend gives it."""
-    pairs, weights = [to_host(x) for x in series.pairs[:2]], series.pairs.weights
-    if smooth:
-        error = metrics.smooth_ece(*pairs, sample_weight=weights)
-        width = bandwidth or suited_bandwidth(series.pairs)
-        return smooth_curve(series.pairs, width, binned["confidence"]), f"smooth ECE {error:.3f}"
-    table = metrics.reliability_bins(*pairs, sample_weight=weights, **binned)
-    error = metrics.ece(
-        *pairs, sample_weight=weights, bins=binned["bins"], binning=binned["binning"]
+def _table(
+    rows: Any, bins: int, binning: str | None, end: int | None, confidence: float
+) -> metrics.ReliabilityBins:
+    if binning is None and end is not None:
+        bins, binning = rare_bins(next(rows.pairs("positive")), bins), "mass"
+    return metrics.reliability_bins(
+        rows, rows.labels, bins=bins, binning=binning or "width", confidence=confidence
     )
-    curve = table.forecast, table.frequency, table.low, table.high
-    return tuple(map(np.asarray, curve)), f"ECE {error:.3f}"
+
+
+def _view(
+    level: str, ends: list[int | None], tables: list[metrics.ReliabilityBins], earlier: View | None
+) -> View:
+    """The corner that rare events crowd into, as far as any point of the curves lies from it."""
+    found = set(ends) - {None} if level == "positive" else set(ends)
+    end = earlier.end if earlier else found.pop() if len(found) == 1 else None
+    if end is None:
+        return View()
+    largest = max(
+        float(np.abs(np.asarray(x) - end).max()) for t in tables for x in (t.forecast, t.frequency)
+    )
+    return View(end, max(largest, earlier.largest if earlier else 0))
+
+
+def _error(rows: Any, smooth: bool, bins: int, binning: str | None) -> str:
+    if smooth:
+        name, error = "smooth ECE", metrics.smooth_ece(rows, rows.labels)
+    else:
+        name, error = "ECE", metrics.ece(rows, rows.labels, bins=bins, binning=binning or "width")
+    return f"{name} {error:#.2g}" if 1e-12 < error < 0.00995 else f"{name} {error:.3f}"
 
 
 def _draw(
-    ax: "Axes", points: tuple[Array, ...], smooth: bool, intervals: bool, **style: Any
+    ax: "Axes", points: tuple[Array, ...], view: View, smooth: bool, intervals: bool, **style: Any
 ) -> tuple["Line2D", "Collection | None"]:
     forecast, frequency, low, high = points
-    is_band = smooth and np.ptp(forecast) > 0.005  # a constant forecast is one point
+    is_band = smooth and np.ptp(view.places(forecast)) > 0.005  # a constant forecast is one point
     (line,) = ax.plot(forecast, frequency, marker="" if is_band else "o", markersize=4, **style)
     if not intervals:
         return line, None
@@ -110,10 +125,10 @@ def _draw(
     return line, ax.vlines(*bars, color=line.get_color(), alpha=0.45, lw=1.2)
 
 
-def _draw_counts(strip: "Axes", counts: Array, line: "Line2D", opacity: float) -> None:
+def _draw_counts(strip: "Axes", counts: Array, view: View, line: "Line2D", opacity: float) -> None:
     strip.stairs(
         np.maximum(counts, 0.1),  # an empty bin is under the log axis
-        width_edges(len(counts)),
+        view.shares(width_edges(len(counts))),
         baseline=0.1,
         fill=True,
         facecolor=load("colors").to_rgba(line.get_color(), opacity),
@@ -124,11 +139,11 @@ def _draw_counts(strip: "Axes", counts: Array, line: "Line2D", opacity: float) -
     strip.set_ylim(0.5, 2.5 * strip.dataLim.y1)
 
 
-def _legend(ax: "Axes", title: str | None) -> None:
+def _legend(ax: "Axes", view: View, title: str | None) -> None:
     """In the corner that the curves keep further from. matplotlib's best may be the histogram."""
     gaps = np.concatenate([np.diff(np.asarray(line.get_xydata())).ravel() for line in ax.lines])
     corner = "upper left" if np.nanmax(gaps) <= -np.nanmin(gaps) else "lower right"
-    square = load("transforms").Bbox([[-0.02, -0.02], [1.02, _TOP]])
+    square = load("transforms").Bbox(view.shares(np.array([[-0.02, -0.02], [1.02, _TOP]])))
     legend(ax, loc=corner, bbox_to_anchor=square, bbox_transform=ax.transData, title=title)
 
 
@@ -143,11 +158,13 @@ def reliability_diagram(
     smooth: bool = False,
     bandwidth: float | None = None,
     bins: int = 15,
-    binning: str = "width",
+    binning: str | None = None,
     confidence: float | None = 0.95,
     histogram: bool = True,
     from_logits: bool | Mapping[Any, bool] = False,
     sample_weight: Data | None = None,
+    counts: Data | None = None,
+    clusters: Data | None = None,
     class_dim: int | None = None,
     classes: Data | None = None,
     ignore_index: int = IGNORE_INDEX,
@@ -164,9 +181,10 @@ def reliability_diagram(
             whose ECE is furthest above its noise floor in the first model.
         smooth: Slides a Gaussian window over the forecasts, in place of bins.
         bandwidth: That window's standard deviation. By default it goes from 0.15 to 0.02 as a
-            curve's uncertain rows grow in number.
-        bins: Of the curves and of the histogram, whose own are always of equal width.
-        binning: ``"width"`` or ``"mass"``.
+            curve's uncertain rows grow in number, as a share of the axis.
+        bins: Of the curves and of the histogram, whose own are always equally wide as drawn.
+        binning: ``"width"`` or ``"mass"``. By default it is width, but a rare event gets as many
+            bins by mass as its events can fill, on axes of square roots that fit its curve.
         confidence: Of the interval at each point, or None for no intervals.
         histogram: Whether to count the rows, on a log scale under the curves.
         from_logits: One flag for all models, or a mapping with those that differ from False.
@@ -175,37 +193,55 @@ def reliability_diagram(
     check_flag("smooth", smooth)
     check_flag("histogram", histogram)
     check_bins(bins)
-    check_choice("binning", binning, ("width", "mass"))
+    if binning is not None:
+        check_choice("binning", binning, ("width", "mass"))
     if bandwidth is not None:
         check_number("bandwidth", bandwidth, 0, strict=True)
         if not smooth:
             raise ValueError("bandwidth needs smooth=True, got smooth=False")
     coverage = 0.95 if confidence is None else check_confidence(confidence)
     options = Options(
-        sample_weight=sample_weight, class_dim=class_dim, classes=classes, ignore_index=ignore_index
+        sample_weight=sample_weight,
+        counts=counts,
+        clusters=clusters,
+        class_dim=class_dim,
+        classes=classes,
+        ignore_index=ignore_index,
     )
     selection = select(probs, labels, level, groups, only, bins, from_logits, options)
+    every = [next(series.rows.pairs("positive")) for series in selection.series]
+    may_crowd = selection.level != "top_label" and binning != "width"
+    ends = [crowded_end(pairs) if may_crowd else None for pairs in every]
+    tables = [
+        _table(rows, bins, binning, end, coverage)
+        for (_, rows), end in zip(selection.series, ends, strict=True)
+    ]
 
     ax = axes(ax, (4.8, 5.6))
     strip = _histogram_axes(ax) or (_add_histogram_axes(ax) if histogram else None)
-    _frame(ax, selection, strip is not None)
+    view = _view(selection.level, ends, tables, earlier_view(ax))
+    _frame(ax, selection, view, strip is not None)
     curves, colours = {}, dict[Any, Any]()
     models = list(dict.fromkeys(series.names[:-1] for series in selection.series))
-    for series in selection.series:
-        names = series.names
-        points, error = _points(
-            series, smooth, bandwidth, bins=bins, binning=binning, confidence=coverage
-        )
+    for (names, rows), pairs, table in zip(selection.series, every, tables, strict=True):
+        points = tuple(map(np.asarray, (table.forecast, table.frequency, table.low, table.high)))
+        if smooth:
+            along = View() if bandwidth else view
+            points = smooth_curve(pairs, along, bandwidth or suited_bandwidth(pairs), coverage)
+        error = _error(rows, smooth, bins, binning)
         # A class or group keeps its colour from model to model, and a model its dashes.
         style = {"ls": _STYLES[models.index(names[:-1]) % 4], "color": colours.get(names[-1:])}
         label = f"{', '.join(map(plain, names))} ({error})" if names else error
-        line, interval = _draw(ax, points, smooth, confidence is not None, label=label, **style)
+        line, interval = _draw(
+            ax, points, view, smooth, confidence is not None, label=label, **style
+        )
         colours[names[-1:]] = line.get_color()
-        counts = np.bincount(width_bins(series.pairs.forecasts.numpy(), bins), minlength=bins)
+        places = width_bins(view.places(pairs.forecasts.numpy()).clip(0, 1), bins)
+        totals = np.bincount(places, rows.counts, bins).astype(np.int64)
         if histogram and strip is not None:
-            _draw_counts(strip, counts, line, 0.25 / len(selection.series))
+            _draw_counts(strip, totals, view, line, 0.25 / len(selection.series))
         key = names if len(names) > 1 else next(iter(names), None)
         forecast, frequency, low, high = points
-        curves[key] = ReliabilityCurve(forecast, frequency, low, high, counts, line, interval)
-    _legend(ax, selection.remark)
+        curves[key] = ReliabilityCurve(forecast, frequency, low, high, totals, line, interval)
+    _legend(ax, view, selection.remark)
     return ReliabilityDiagram(ax, strip, curves)

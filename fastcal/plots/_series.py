@@ -1,13 +1,21 @@
 """Which forecasts each curve of a reliability diagram judges."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from fastcal._core import Data, Pairs, Predictions, class_names, plain_torch
-from fastcal.metrics import Options, bin_totals, group_totals, noise_floors, read, read_grouping
+from fastcal.metrics import (
+    Options,
+    bin_totals,
+    group_totals,
+    noise_floors,
+    read,
+    read_grouping,
+    with_copies,
+)
 from fastcal.plots._canvas import places
 
 _MOST_PARTS, _WORST_PARTS = 10, 5
@@ -15,7 +23,7 @@ _MOST_PARTS, _WORST_PARTS = 10, 5
 
 class Series(NamedTuple):
     names: tuple[Any, ...]  # of the model if it has one, and then of the class or group if any
-    pairs: Pairs  # on the CPU
+    rows: Predictions  # of two classes, on the CPU: the forecast, and whether it came true
 
 
 class Selection(NamedTuple):
@@ -25,9 +33,13 @@ class Selection(NamedTuple):
     remark: str | None  # if some classes or groups were left out unasked
 
 
-def _on_host(pairs: Pairs) -> Pairs:
-    weights = None if pairs.weights is None else pairs.weights.cpu()
-    return Pairs(pairs.forecasts.cpu(), pairs.outcomes.cpu(), weights)
+def _on_host(events: Iterable[Pairs]) -> Iterator[Predictions]:
+    """Each as rows of two classes. They are of the same rows, whose weights are copied once."""
+    shared: dict[str, Any] = {}
+    for pairs in events:
+        given = zip(Pairs._fields[2:], pairs[2:], strict=True)
+        shared = shared or {name: None if x is None else x.cpu() for name, x in given}
+        yield read(pairs.forecasts.cpu(), pairs.outcomes.cpu(), {}).replace(**shared)
 
 
 def _read_models(
@@ -50,7 +62,7 @@ def _read_models(
     for key, scores in given.items():
         shared: Options = {**options, "from_logits": flags[key]}
         try:
-            models[key] = read(scores, labels, shared)
+            models[key] = with_copies(read(scores, labels, shared))
         except ValueError as error:
             raise ValueError(f"For {key[0]!r}: {error}" if key else str(error)) from None
     if len(counts := {rows.classes for rows in models.values()}) > 1:
@@ -84,7 +96,7 @@ def select(
     if groups is None and level != "marginal":
         if only is not None:
             raise ValueError("only needs groups or level='marginal', and got neither")
-        whole = [Series(key, _on_host(next(x.pairs(level)))) for key, x in models.items()]
+        whole = [Series(key, next(_on_host(x.pairs(level)))) for key, x in models.items()]
         return Selection(whole, level, positive, None)
     if groups is not None:
         if level == "marginal":
@@ -100,14 +112,15 @@ def select(
         chosen = _worst(first, level, codes, len(names), bins)
         remark = f"Worst {len(chosen)} of {len(names):,} {'classes' if codes is None else 'groups'}"
 
-    def part(rows: Predictions, index: int) -> Pairs:
+    def parts(rows: Predictions) -> Iterator[Predictions]:
         if codes is None:
-            return Pairs(rows.column(index), rows.labels == index, rows.weights)
-        return next(rows.take(codes.to(rows.labels.device) == index).pairs(level))
+            return _on_host(rows.paired(rows.column(i), rows.labels == i) for i in chosen)
+        groups = (rows.take(codes.to(rows.labels.device) == index) for index in chosen)
+        return (next(_on_host(group.pairs(level))) for group in groups)
 
     series = [
-        Series((*key, names[index]), _on_host(part(rows, index)))
+        Series((*key, names[index]), part)
         for key, rows in models.items()
-        for index in chosen
+        for index, part in zip(chosen, parts(rows), strict=True)
     ]
     return Selection(series, level, positive, remark)

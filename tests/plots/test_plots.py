@@ -124,6 +124,40 @@ def test_a_constant_forecast_is_a_visible_point(ax):
     assert (curve.line.get_marker(), curve.interval, drawn.histogram_ax) == ("o", None, None)
 
 
+@pytest.mark.parametrize("end", [0, 1])
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_rare_event_fills_the_axes(ax, end, smooth):
+    random = np.random.default_rng(0)
+    risks = np.exp(random.normal(-8, 1, 100_000))
+    forecasts, labels = abs(end - 3 * risks), (random.random(100_000) < risks) ^ end
+    curve = plots.reliability_diagram(forecasts, labels, ax=ax, smooth=smooth).curves[None]
+    across = (ax.transData + ax.transAxes.inverted()).transform(curve.line.get_xydata())[:, 0]
+    assert 0.4 < np.ptp(across) < 1.1
+    assert np.median(abs(end - curve.frequency) / abs(end - curve.forecast)) < 0.5
+    assert "0.000" not in curve.line.get_label()[-5:]
+    if not smooth:
+        expected = calibration_curve(labels, forecasts, n_bins=len(across), strategy="quantile")
+        np.testing.assert_allclose([curve.frequency, curve.forecast], expected, atol=2e-6)
+    plots.reliability_diagram([0.5] * 2, [0, 1], ax=ax)
+    assert ax.get_xlim()[0] < min(0.5, curve.forecast.min())
+    assert ax.get_xlim()[1] > max(0.5, curve.forecast.max())
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_counts_add_observations_and_copies_do_not(ax, smooth):
+    def curve(rows, **options):
+        given = PROBS[rows, 0], LABELS[rows] == 0
+        return plots.reliability_diagram(*given, ax=ax, smooth=smooth, **options).curves[None]
+
+    options = {"bandwidth": 0.1} if smooth else {}
+    once, copied = (curve(np.arange(600).repeat(times), **options) for times in (1, 4))
+    counted = curve(np.arange(600), counts=[4] * 600, **options)
+    width, copied_width, counted_width = (np.mean(x.high - x.low) for x in (once, copied, counted))
+    assert copied_width == pytest.approx(width, rel=0.1)
+    assert counted_width == pytest.approx(width / 2, rel=0.1)
+    np.testing.assert_array_equal(counted.counts, 4 * once.counts)
+
+
 def test_names_stay_text(ax):
     labels, (left, middle, right) = np.array(NAMES)[LABELS], ax.figure.subplots(1, 3)
     plots.reliability_diagram(PROBS, labels, ax=ax, classes=NAMES, level="marginal")

@@ -130,7 +130,9 @@ def test_confidence_alone_gives_the_top_label_figures():
 def test_accuracy_of_a_confidence_under_one_half():
     report = fastcal.Report.from_confidence([0.3] * 40, [1, 1, 1, 0] * 10, method=None)
     assert report.to_dict()["accuracy"] == 0.75
-    assert report.verdict == "Underconfident by 45.0 percentage points."
+    assert report.verdict == (
+        "Underconfident by 45.0 percentage points: it claims 30.0% and gets 75.0% right."
+    )
 
 
 def test_tensors_and_frames_give_the_same_and_leave_the_generators_alone():

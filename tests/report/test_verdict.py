@@ -52,14 +52,17 @@ def test_a_lean_toward_one_of_two_classes_is_named():
     labels = np.where(random.random(800) < forecasts - 0.15, "rain", "dry")
     verdict = found(forecasts, labels, classes=["dry", "rain"])["verdict"]
     assert verdict["kind"] == "miscalibrated"
-    assert f'Class "rain" gets a mean probability of {forecasts.mean():.1%}' in verdict["details"]
+    assert verdict["headline"] == (
+        f'The chance of class "rain" is overstated: it happened in {np.mean(labels == "rain"):.1%} '
+        f"of cases, against a forecast of {forecasts.mean():.1%}."
+    )
 
 
 def test_groups_that_cancel_are_found():
     labels = np.concatenate([np.arange(200) < 140, np.arange(200) < 60, np.arange(4) < 2])
     groups = ["high"] * 200 + ["low"] * 200 + ["tiny"] * 4
     report = found([0.5] * 404, labels, groups=groups)
-    assert report["verdict"]["headline"] == "Miscalibrated by group, though not detectably overall."
+    assert report["verdict"]["headline"].endswith("off by group, though not detectably overall.")
     assert [group["miscalibrated"] for group in report["by_group"]] == [True, True, False]
 
 
@@ -78,8 +81,8 @@ def test_the_bad_class_and_group_come_first():
 @pytest.mark.parametrize("rows", [1, 2, 4, 12])
 def test_a_few_rows_prove_nothing(rows):
     report = fastcal.report([0.7] * rows, np.arange(rows) % 3 < 2)
-    assert report.verdict == "No detectable miscalibration at this sample size."
-    assert "too few rows" in report.to_dict()["verdict"]["details"]
+    assert report.verdict.startswith(f"No detectable miscalibration, but with {rows} row")
+    assert report.verdict.endswith("too early to tell.")
     assert "No repair was tried" in str(report)
 
 
