@@ -64,6 +64,8 @@ class Units(NamedTuple):
     square_gaps: Array  # R^2
     scatter: Array  # (R - (H + M) times the bin's gap)^2
     lumps: Array  # how many of H and M are not 0
+    hit_variances: Array  # w^2 f (1 - f), over the observations that are hits
+    miss_variances: Array
     # These are [sets, 1]: by how much clusters that span bins raise the variance of a sum over
     # bins. The first is for the plain sum if the set is calibrated, and the second for any.
     net_effect: Array
@@ -76,6 +78,10 @@ class Units(NamedTuple):
         weights = 1 if pairs.weights is None else pairs.weights
         columns = [weights * x for x in (happened, 1 - happened, happened - pairs.forecasts)]
         counts, owners = pairs.counts, None
+        variances = weights**2 * pairs.forecasts * (1 - pairs.forecasts)
+        variances = variances if counts is None else variances / counts
+        sides = 2 * cells + ~pairs.outcomes
+        implied = sums_at(sides, variances, 2 * sets * bins).view(sets, bins, 2).unbind(2)
         if pairs.clusters is not None:
             keys, units = (pairs.clusters * (sets * bins) + cells).unique(return_inverse=True)
             columns, counts = [sums_at(units, column, len(keys)) for column in columns], None
@@ -107,7 +113,9 @@ class Units(NamedTuple):
             if counts is None
             else [*(x / counts for x in squares), lumps * counts]
         )
-        return Units._make(map(to_host, [hit_sums, miss_sums, *map(add, terms), *effects]))
+        return Units._make(
+            map(to_host, [hit_sums, miss_sums, *map(add, terms), *implied, *effects])
+        )
 
     @property
     def sides(self) -> Array:
@@ -277,7 +285,14 @@ class Totals:
         else:  # no less than the lumps' sizes miss, nor than independent rows would give
             effect = np.maximum(ratio(found, fitted), ratio(self._squares_about(mean), lumpy))
         effect = np.where((lumpy > 1e-12 * units.square_hits) & (effect > 0), effect, 1)
-        if purpose != "test":  # as Student's t does, trust the variance of few clusters less
+        if purpose == "test":
+            # Rows of the light outcome show where the heavy one could have had other forecasts.
+            tilts = units.tilts()
+            implied = units.hit_variances / tilts + units.miss_variances * tilts
+            effect = np.maximum(
+                effect, ratio(implied, (hits + misses) * hit * miss * mean * (1 - mean))
+            )
+        else:  # as Student's t does, trust the variance of few clusters less
             fewer = np.maximum(np.minimum(hits, misses), 1)
             trust = 1 - 1 / fewer if purpose == "typical" else (fewer - 1) / (fewer + 1)
             effect = np.where(fewer > 1, np.maximum(effect, effect**trust), 1)

@@ -64,6 +64,20 @@ def test_binned_level_floor_and_bias(design):
     assert abs(squares.mean()) < 0.25 * squares.std()
 
 
+def test_small_groups_that_lack_their_heavy_rows():
+    random = np.random.default_rng(0)
+    probs, labels = map(
+        np.concatenate, zip(*(case_control(random)[:2] for _ in range(200)), strict=True)
+    )
+    (pairs,) = metrics.read(probs, labels, {"sample_weight": np.where(labels, 1, 100)}).pairs(
+        "positive"
+    )
+    totals = metrics.group_totals(
+        pairs, torch.tensor(random.integers(4000, size=len(probs))), 4000, 15
+    )
+    assert (metrics.pvalues(totals) <= 0.001).sum() <= binom.ppf(0.999, 4000, 0.001)
+
+
 def test_the_pvalue_against_all_labels_that_the_sampling_could_have_given():
     probs, labels = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.04]), (0, 1, 1, 1, 1, 0)
     chances = probs / (probs + (1 - probs) / 20)
