@@ -40,10 +40,16 @@ def diagram(given):
     return {name: curve[:5] for name, curve in drawn.curves.items()}
 
 
+def reported(given):
+    """Without the notes and the next call, which repeat the form of the input."""
+    found = call(fastcal.report, given, method=None).to_dict()
+    return found | {"notes": None, "verdict": found["verdict"] | {"command": None}}
+
+
 DOORS = {name: lambda given, name=name: measure(name, given) for name in WITH_LABELS} | {
     "Accumulator": accumulated,
     "calibrate": lambda given: fit(given, "temperature").temperature_,
-    "report": lambda given: call(fastcal.report, given, method=None).to_dict() | {"notes": None},
+    "report": reported,
     "reliability_diagram": diagram,
 }
 
