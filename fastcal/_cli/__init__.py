@@ -1,8 +1,4 @@
-"""The ``fastcal`` command.
-
-This module imports no library, so that --help answers at once. The others import torch only once a
-file's columns are settled.
-"""
+"""The ``fastcal`` command. No library is imported here, so that --help answers at once."""
 
 import argparse
 import csv
@@ -34,10 +30,8 @@ def _split(text: str) -> list[str]:
 def _check_output(options: argparse.Namespace, path: str) -> None:
     """Refuse an output that cannot be written or would lose a file, before any work is done."""
     target, inputs = Path(path), map(vars(options).get, ("file", "labels_file", "calibrator"))
-    if path == "-" or (target.exists() and not target.is_file()):
-        raise ValueError(f"cannot write to {path!r}: the output must be an ordinary file")
-    if not target.resolve().parent.is_dir():
-        raise ValueError(f"{path}: its folder does not exist")
+    if path == "-" or not (target.is_file() if target.exists() else target.parent.is_dir()):
+        raise ValueError(f"{path!r} is not an ordinary file, or its folder does not exist")
     if target.exists() and any(n and Path(n).exists() and target.samefile(n) for n in inputs):
         raise ValueError(f"{path} is also an input, and would be lost. Write to another file")
     holds = {"report": "a page", "fit": "a calibrator"}.get(options.command, _WRITTEN)
@@ -65,11 +59,14 @@ def _add_input(command: argparse.ArgumentParser, is_labelled: bool) -> None:
         add("--labels-file", metavar="FILE", help="holds the labels, in the scores' order")
         add("--predicted", metavar="COL", help="the predicted class, with --confidence")
         add("--correct", metavar="COL", help="whether it was right, with --confidence")
-        add("--weight", metavar="COL", help="how much each row counts")
+        add("--weight", metavar="COL", help="how much each row weighs; it stays one observation")
+        add("--counts", metavar="COL", help="how many observations each row stands for")
+        add("--no-counts", dest="counts", action="store_const", const="", help="each row is one")
+        add("--clusters", metavar="COL", help="marks rows that belong together, such as a patient")
         add("--first-label", type=int, choices=(0, 1), help="the number of the first class")
         add("--skip-label", action="append", metavar="VALUE", help="leave such rows out; repeats")
         add = command.add_argument
-        add("--method", default="auto", metavar="NAME", help="auto (default), or see fastcal info")
+        add("--method", default="auto", metavar="NAME", help="auto, none or one in fastcal info")
         add("--seed", type=int, default=0, metavar="N", help="for folds and samples (default 0)")
 
 
@@ -85,13 +82,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
     report = command("report", "Say whether predictions are calibrated, and where they are not.")
-    report.epilog = "--method none tries no repair, and is the quickest."
     fit = command("fit", "Fit a calibrator on held-out predictions.")
     apply = command("apply", "Copy a file, adding calibrated probabilities.")
     info = command("info", "Describe this installation, or a saved calibrator.")
     _add_input(report, is_labelled=True)
     add = report.add_argument
-    add("--json", action="store_true", help="print one JSON object instead")
     add("--html", metavar="OUT", help="also write a self-contained page")
     add("--group", action="append", metavar="COL", help="compare this column's groups; repeats")
     add("--title", metavar="TEXT", help="the heading (default: the file's name)")
@@ -105,16 +100,17 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--prefix", default="calibrated_", metavar="TEXT", help="starts the new columns' names")
     add("--add-prediction", action="store_true", help="also add the class that is now likeliest")
     info.add_argument("calibrator", metavar="CALIBRATOR", nargs="?")
-    info.add_argument("--json", action="store_true", help="print one JSON object instead")
+    for each in (report, info):
+        each.add_argument("--json", action="store_true", help="print one JSON object instead")
     # The commands share their code, which may look at an option that one of them lacks.
     unset = dict.fromkeys(["json", "output", "group", "predicted", "correct", "likelier"])
-    parser.set_defaults(**unset, label_is_guess=False, arguments=arguments, notes=[])
+    parser.set_defaults(**unset, arguments=arguments, notes=[])
     options, unknown = parser.parse_known_args(arguments)
     given, fail = vars(options), commands.choices[options.command].error
     if unknown:  # argparse would point to the help that lists no options.
         fail(f"unrecognized arguments: {' '.join(unknown)}")
     for name, other in _EXCLUSIVE:
-        if given.get(name) and given.get(other):
+        if given.get(name) and given.get(other) and given[name] != [given.get("confidence")]:
             fail(f"--{name} cannot go with --{other.replace('_', '-')}")
     for name, least in {"bins": 1, "seed": 0, "max_size": 0}.items():
         if not least <= given.get(name, least) < 1e12:
@@ -155,7 +151,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         options = parse(arguments)
-        module = "_labelled" if options.command in ("report", "fit") else f"_{options.command}"
+        module = "_labelled" if options.command in ("report", "fit") else "_apply"
         command = getattr(import_module(f"fastcal._cli.{module}"), options.command)
         # Nothing is printed until the work is done, so that an error stands alone.
         with warnings.catch_warnings(record=True) as caught:

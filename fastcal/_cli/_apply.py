@@ -1,72 +1,67 @@
-"""fastcal apply, which calibrates a file a block at a time."""
+"""The commands that open a saved calibrator: apply, which goes a block at a time, and info."""
 
-import functools
+import json
+import sys
 import warnings
 from argparse import Namespace
+from functools import partial
+from importlib import import_module, metadata
 from itertools import chain, product
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, softmax, xlogy
 
+import fastcal
 from fastcal._cli import _names
-from fastcal._cli._info import facts_of, load_calibrator
 from fastcal._cli._names import Question, counted, listing, option
 from fastcal._cli._read import open_source
 from fastcal._cli._scores import Scores, find_scores
-from fastcal._cli._table import Array, Column, Table, in_class_order
+from fastcal._cli._table import Array, Columns, Table, in_class_order
 from fastcal._cli._write import Writer
-from fastcal._core import progress_bar, replace_file
-from fastcal.calibrators import Calibrator
+from fastcal._header import read_fit
+
+
+def _load(path: str) -> Any:
+    if not isinstance(calibrator := fastcal.load(path), fastcal.calibrators.Calibrator):
+        raise ValueError(f"{path} holds a {type(calibrator).__name__}, not a calibrator")
+    return calibrator
 
 
 class _Plan:
-    """Which of a file's columns go into a calibrator, on what scale, and for which classes.
+    """Which columns go into a calibrator, on what scale, and for which classes, in every block."""
 
-    The first block settles these, and then each row stands alone.
-    """
-
-    def __init__(self, table: Table, calibrator: Calibrator, options: Namespace, bar: Any) -> None:
-        self.calibrator, self.options, self.bar, self.rows = calibrator, options, bar, 0
-        facts = facts_of(calibrator)
-        self.columns, self.classes = facts["columns"], list(map(str, facts["classes"]))
+    def __init__(self, table: Table, fit: dict[str, Any], options: Namespace) -> None:
+        self.fit, self.options, self.takes_logits = fit, options, fit["takes"] == "logits"
+        self.columns, self.classes = fit["columns"], list(map(str, fit["classes"]))
         # The columns' names come first, since in Python classes are often left as 0, 1, 2.
         self.namings = [*_names.namings(self.columns)[::-1], self.classes]
         self.is_top_label = self.classes == ["incorrect", "correct"] and len(self.columns) < 2
-        columns = table.select(options.scores) or self._find(table)
-        self.scores = scores = Scores(columns, table.classes)
-        self.is_as_fitted = {*map(_names.key, scores.names)} == {*map(_names.key, self.columns)}
         if options.add_prediction and (self.is_top_label or options.confidence):
             raise ValueError("--add-prediction: calibrating confidence changes no prediction")
-        self.scale, self.order, self.names = self._scale(facts["scale"]), [1], ["confidence"]
+        scores = Scores(table.select(options.scores) or self._find(table), table.classes)
+        self.is_as_fitted = {*map(_names.key, scores.names)} == {*map(_names.key, self.columns)}
+        self.scores, self.order, self.names, self.rows = scores, [1], ["confidence"], 0
+        self.scale = fit["scale"] if fit["scale"] == "as they are" else self._scale()
         if scores.is_lone:
             is_prob = scores.is_unnamed or scores.words & _names.LOGIT
             self.order, self.names = [self._side(table)], ["prob"] if is_prob else scores.names
         elif not self.is_top_label:
             self.order, self.names = self._class_order()
 
-    def _find(self, table: Table) -> list[Column]:
-        if not self.columns or not all(map(table.named, self.columns)):
-            hints = min(self.namings[-2:], key=lambda names: bool(_names.whole_numbers(names)))
-            return find_scores(table.fields, table.classes or hints, self.options)
-        own = table.select(self.columns)
-        shared = Scores(own).words
-        # Logits do not add up to 1, so only the names can show a class that the fit lacked.
-        was_named = getattr(self.calibrator, "_source_", {}).get("named")
-        if shared and own[1:] and self.calibrator._from_logits_ and not was_named:
-            known = _names.SUMMARY | _names.KNOWN | {"calibrated"}
-            own += [c for c in table.fields if shared < c.words and not c.words - shared & known]
-        return in_class_order([field for field in table.fields if field in own])
+    def _find(self, table: Table) -> Columns:
+        if self.columns and all(map(table.named, self.columns)):
+            return in_class_order(sorted(table.select(self.columns), key=table.fields.index))
+        hints = min(self.namings[-2:], key=lambda names: bool(_names.whole_numbers(names)))
+        return find_scores(table.fields, table.classes or hints, self.options)
 
-    def _scale(self, saved: str | None) -> str:
-        words, options = self.scores.words, self.options
-        if getattr(self.calibrator, "raw_scores", False):
-            return "as they are"
+    def _scale(self) -> str:
+        words, options, saved = self.scores.words, self.options, self.fit["scale"]
         if (saved and self.is_as_fitted) or words & _names.PERCENT:  # Values cannot overrule these.
             return self.scores.scale(options, (self.is_as_fitted and saved) or "percentages")
         if saved == "percentages" and self.scores.is_lone and options.percent is None:
             raise Question("the fit was on percentages", ["--percent", "--no-percent"])
-        is_open = self.calibrator._from_logits_ and not words & _names.SURELY_SCORE
+        is_open = self.takes_logits and not words & _names.SURELY_SCORE
         return self.scores.scale(options, "logits" if is_open else None)
 
     def _class_order(self) -> tuple[list[int], list[str]]:
@@ -94,71 +89,95 @@ class _Plan:
         if len(self.classes) > 2 or (not clue and (self.is_as_fitted or options.confidence)):
             return 1
         is_top = bool(self.scores.words & _names.CONFIDENCE)
-        guesses = [len(c.counts) for c in table.fields if is_top and c.words & _names.PREDICTED]
-        is_open = not is_top if self.is_top_label else guesses == [2] and not options.scores
-        if is_open and not clue:
+        guesses = [c for c in table.fields if is_top and c.is_guess(False) and len(c.counts) <= 2]
+        if not clue and (not is_top if self.is_top_label else guesses and not options.scores):
             doubt = f"say whether {name!r} is the predicted class's confidence"
             raise Question(doubt, [option("--confidence", name), *choices])
         clues = [(_names.class_in_name(name, names), names) for names in self.namings]
-        # In Python, a vector is the second class's.
-        clues += [("true", self.classes), ("" if self.columns else self.classes[1], self.classes)]
+        if not self.columns or _names.indices(["true"], self.classes) == [1]:
+            clues.append((self.classes[1], self.classes))  # A vector is the second class's.
         for each, names in [(clue, self.classes)] if clue else clues:
             if each and (index := _names.indices([each], names)[0]) is not None:
                 return index
         raise Question(f"{name!r} must be the score of one of {listing(self.classes)}", choices)
 
-    def calibrate(self, table: Table, keeps_lists: bool) -> dict[str, Array]:
-        """Return the new columns of a block."""
-        scores = Scores(table.select(self.scores.names))
-        takes_logits, are_logits = self.calibrator._from_logits_, self.scale == "logits"
+    def _input(self, scores: Scores) -> Array:
+        """Return a block's scores on the calibrator's scale, and in its order of the classes."""
         # lm-evaluation-harness's questions may have fewer choices than the fit had.
         missing = 0 if self.is_top_label else len(self.classes) - scores.class_count
         if missing < 0 or (missing and "resps" not in scores.words):
             found = f"there are {scores.sample.shape[1]:,} scores in {listing(scores.names)}"
             raise ValueError(f"the calibrator has {len(self.classes):,} classes, but {found}")
         values = np.asarray(scores.rescale(scores.numbers(), self.scale), float)
-        is_largest = self.is_top_label and not scores.is_lone
-        if self.scale != "as they are" and (are_logits != takes_logits or is_largest):
+        is_largest, are_logits = self.is_top_label and not scores.is_lone, self.scale == "logits"
+        if self.scale != "as they are" and (are_logits != self.takes_logits or is_largest):
             if are_logits:
                 values = expit(values) if scores.is_lone else softmax(values, axis=1)
             values = (values.max(1) if is_largest else values).clip(0, 1)
-            with np.errstate(divide="ignore"):
-                values = (logit if values.ndim == 1 else np.log)(values) if takes_logits else values
-        if values.ndim > 1:
-            values = np.pad(values, [(0, 0), (0, missing)], constant_values=-np.inf)
-            values = values[:, np.argsort(self.order)]
-        elif self.order == [0]:
-            values = -values if takes_logits else 1 - values
-        probs = self.calibrator.predict_proba(values)
+            if self.takes_logits:
+                values = logit(values) if values.ndim == 1 else xlogy(1, values)  # No warning at 0.
+        if values.ndim == 1:
+            return values if self.order == [1] else -values if self.takes_logits else 1 - values
+        values = np.pad(values, [(0, 0), (0, missing)], constant_values=-np.inf)
+        return values[:, np.argsort(self.order)]
+
+    def calibrate(self, table: Table, calibrator: Any, keeps_lists: bool) -> dict[str, Array]:
+        """Return the new columns of a block."""
+        probs = calibrator.predict_proba(self._input(Scores(table.select(self.scores.names))))
         added = [*zip(self.names, probs[:, self.order].T, strict=True)]
-        if keeps_lists and scores.columns[0].is_list and not is_largest:
+        if keeps_lists and self.scores.columns[0].is_list and not self.is_top_label:
             added = [("probs", probs[:, self.order])]
         if self.options.add_prediction:
-            added.append(("prediction", self.calibrator.classes_[probs.argmax(1)]))
+            added.append(("prediction", calibrator.classes_[probs.argmax(1)]))
         named = {self.options.prefix + name: cells for name, cells in added}
         taken = {*map(_names.key, [*(c.name for c in table.columns), *table.other_arrays])}
         if len(named) < len(added) or not taken.isdisjoint(map(_names.key, named)):
             raise ValueError(f"a name among {listing([*named])} is taken. Pass another --prefix")
         self.rows, self.added = self.rows + len(probs), list(named)
-        self.bar.update(len(probs))
         return named
 
 
 def apply(options: Namespace) -> str:
-    if not (calibrator := load_calibrator(options.calibrator))._takes_scores:
-        raise ValueError(f"{options.calibrator} takes a network's features. Use it from Python")
-    bar = progress_bar(0, "Calibrating", " rows", delay=1)
-    with open_source(options.file, options) as source, bar:
+    if not (fit := read_fit(options.calibrator)):
+        _load(options.calibrator)  # This says what is wrong with the file.
+    with open_source(options.file, options) as source:
         writer = Writer(source, options.output)
         first = next(tables := source.tables(writer.streams))
-        plan, keeps_lists = _Plan(first, calibrator, options, bar), writer.format != "csv"
+        plan, keeps_lists = _Plan(first, fit, options), writer.format != "csv"
+        from fastcal._core import progress_bar, replace_file  # This imports torch.
+
+        if not (calibrator := _load(options.calibrator))._takes_scores:
+            raise TypeError(f"{options.calibrator} takes a network's features. Use it from Python")
+        calibrator._refuses_probs_ = False  # The scale is settled, and each row stands alone.
         if first.other_arrays and not writer.is_copy:
             warnings.warn(f"the output lacks {listing(first.other_arrays)}", stacklevel=2)
-        blocks = ((t, plan.calibrate(t, keeps_lists)) for t in chain([first], tables))
-        write = functools.partial(writer.write, blocks, plan.scores.names)
-        write() if options.output == "-" else replace_file(options.output, write)
+        with progress_bar(0, "Calibrating", " blocks", iterable=chain([first], tables)) as tables:
+            blocks = ((table, plan.calibrate(table, calibrator, keeps_lists)) for table in tables)
+            write = partial(writer.write, blocks, plan.scores.names)
+            write() if options.output == "-" else replace_file(options.output, write)
     classes = listing([plan.classes[index] for index in plan.order])
     options.notes.append(f"Scores: {listing(plan.scores.names)} ({plan.scale}), for {classes}")
     if count := writer.escaped:
         options.notes.append(f"Escaped {counted(count, 'cell')} that a spreadsheet could run")
     return f"Wrote {counted(plan.rows, 'row')} to {options.output}, adding {listing(plan.added)}"
+
+
+def info(options: Namespace) -> str:
+    if calibrator := options.calibrator and _load(options.calibrator):
+        facts = read_fit(options.calibrator)
+        facts["takes"] = facts["takes"] if calibrator._takes_scores else "a network's features"
+        learned = {key: getattr(calibrator, f"{key}_", None) for key in ("temperature", "weights")}
+        facts |= {name: value for name, value in learned.items() if isinstance(value, float | dict)}
+    else:
+        torch, version = import_module("torch"), import_module("fastcal._core").__version__
+        facts = {"fastcal": version, **fastcal.build_info(), "threads": torch.get_num_threads()}
+        facts |= {"gpus": torch.cuda.device_count(), "python": sys.version.split()[0]}
+        for name in ("torch", "numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "matplotlib"):
+            facts[name] = next((d.version for d in metadata.distributions(name=name)), None)
+        facts["methods"] = fastcal.calibrators.names()
+    if options.json:
+        return json.dumps(facts, indent=2, default=str)
+    shown = {k: v for k, v in facts.items() if v not in (None, []) and k != "weights"}
+    shown |= {name: listing(value, 30) for name, value in shown.items() if type(value) is list}
+    lines = [f"{name + ':':14}{value}" for name, value in shown.items()]
+    return "\n".join([*lines, "", calibrator.summary()] if facts.get("method") == "auto" else lines)

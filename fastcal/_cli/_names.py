@@ -15,7 +15,7 @@ SURELY_SCORE = LOGIT | CONFIDENCE | {"p", "pr", "prob", "probs", "proba", "proba
 SURELY_SCORE |= {"probabilities", "softmax", "posterior", "phat", "risk", "chance", "likelihood"}
 PREDICTED = {"pred", "preds", "predicted", "predict", "prediction", "predictions", "ypred", "hat"}
 PREDICTED |= {"yhat", "guess", "argmax", "scored"}
-OUTPUT = PREDICTED | {"estimate", "forecast", "output", "outputs"}
+OUTPUT = PREDICTED | {"estimate", "forecast", "output", "outputs", "fitted"}
 SCORE = SURELY_SCORE | OUTPUT | {"score", "scores", "pyx"}
 TRUTH = {"true", "truth", "ytrue", "groundtruth", "gt", "gold", "actual", "observed", "obs"}
 OUTCOME = TRUTH | {"label", "labels", "y", "target", "targets", "outcome", "outcomes"}
@@ -25,6 +25,7 @@ CORRECT = {"correct", "correctness", "iscorrect", "hit", "right"}
 SUMMARY = {"max", "min", "mean", "sum", "total", "top", "entropy", "margin", "std", "true"}
 IDENTIFIER = {"id", "ids", "guid", "uuid", "idx", "index", "row", "rownames", "unnamed", "fold"}
 PERCENT = {"%", "pct", "percent", "percentage"}
+COUNT = {"count", "counts", "n", "freq", "frequency", "cnt", "nobs", "nrows", "_freq_"}
 KNOWN = SCORE | LABEL | CORRECT
 MISSING = {"", "na", "n/a", "nan", "null", "none", "?", "-", "#n/a", "<na>"}
 UNLABELLED = MISSING | {"0.5", "0,5", "-100"}
@@ -44,6 +45,7 @@ def spelling(value: str) -> str:
 @functools.lru_cache(maxsize=1 << 16)
 def key(name: str) -> Hashable:
     """Return a value that is equal for "Big cat" and "big_cat", and for "1" and "1.0"."""
+    name = re.sub(r"^LABEL_(?=\d+$)", "", name)  # Hugging Face numbers its classes so.
     text = " ".join(unicodedata.normalize("NFKC", spelling(name)).casefold().split())
     if len(text) < 100 and re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d\d?)?", text):
         number = Fraction(text.replace(",", "."))
@@ -61,6 +63,11 @@ def whole_numbers(names: Sequence[str]) -> list[int]:
 def are_positions(names: Sequence[str]) -> bool:
     """Whether the names only number the classes in order, from 0 or from 1."""
     return whole_numbers(names) in ([*range(len(names))], [*range(1, len(names) + 1)])
+
+
+def is_renaming(first: Iterable[Hashable], second: Iterable[Hashable]) -> bool:
+    """Whether two columns split the rows in the same way, whatever they call the parts."""
+    return len(set(zip(first, second, strict=False))) == len(set(first)) == len(set(second)) > 1
 
 
 def indices(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
@@ -110,13 +117,13 @@ class Question(ValueError):
     """The file can be read in several ways. Each choice is the flags that pick one of them."""
 
     def __init__(self, doubt: str, choices: Iterable[str]) -> None:
-        super().__init__(f"{doubt}. Choose a command:")
         self.choices = list(choices)
+        super().__init__(f"{doubt}. Choose a command:" if self.choices else doubt)
 
 
 def option(flag: str, *values: str) -> str:
     """Return a flag as it would be typed, with commas between several values."""
-    is_list = flag in ("--scores", "--label")
+    is_list = flag in ("--scores", "--label", "--classes")
     value = ",".join(f'"{v}"' if is_list and "," in v else v for v in values)
     return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
 

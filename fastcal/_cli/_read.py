@@ -1,7 +1,4 @@
-"""Reads a file of any format, which its content tells, as tables: whole, or in blocks.
-
-The csv module splits rows, since pandas pads short ones and keeps no line's text.
-"""
+"""Reads a file of any format, which its content tells, as tables: whole, or in blocks."""
 
 import contextlib
 import csv
@@ -17,7 +14,7 @@ import zlib
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import metadata, util
+from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +40,8 @@ _REFUSED = {
 }
 # In a tie the first wins. The first stands for none, and a comma may be a decimal mark.
 _DELIMITERS = "\x1f\t;|, "
-_BLOCK_SIZE = 2e6  # A block holds about this many characters, or their worth in numbers.
+_BLOCK_SIZE = 1e6  # A block holds about this many characters, or their worth in numbers.
+_MAPPED = ("npy", "safetensors")
 _CLASS_LISTS = {"classes", "classnames", "labelnames", "targetnames", "categories"}
 
 
@@ -68,9 +66,10 @@ class Head:
         self.decimal = "," if set(marks) == {","} else "."
         used, headers, data = sum(map(any, columns)), list[tuple[int, int, int]](), []
         for index, row in enumerate(self.rows[:50]):
-            if sum(map(bool, row)) < max(used - 1, min(used, 2), 1):
-                continue
             known = sum(len(cell) < 40 and bool(_names.words(cell) & _names.KNOWN) for cell in row)
+            is_sparse = sum(map(bool, row)) < max(used - 1, min(used, 2), 1)
+            if is_sparse and (known < 2 or len(row) != self.width):  # Weka names only a few.
+                continue
             if len(row) == self.width and self._is_data(row):
                 data.append(index)
             # Above an empty line, "Version,1.2" only looks like a row of two columns.
@@ -122,13 +121,11 @@ def _table(records: list[Any], rows: pd.Index, lines: list[str] | None = None) -
     return Table(by_key(records).items(), rows, lines)
 
 
-def import_pyarrow() -> Any:
+def import_parquet() -> Any:
     # Versions before 15 may unpickle what a file holds.
     if not util.find_spec("pyarrow") or int(metadata.version("pyarrow").split(".")[0]) < 15:
         raise ImportError("Parquet needs pyarrow 15 or later, from the extra 'parquet'")
-    import pyarrow.parquet
-
-    return pyarrow
+    return import_module("pyarrow.parquet")
 
 
 class Source:
@@ -143,12 +140,13 @@ class Source:
         self.start = head.decode(self.encoding, "replace").removeprefix("\ufeff")
         if not self.start.strip():
             raise ValueError("it is empty")
-        for signature, message in _REFUSED.items():
-            if re.match(signature, head):
-                raise ValueError(message)
+        if refusals := [why for signature, why in _REFUSED.items() if re.match(signature, head)]:
+            raise ValueError(refusals[0])
         is_json = re.match(r'\s*(\[\s*)?\{\s*"', self.start) or re.search(r"\.(nd)?jsonl?$", name)
         formats = (name for name, signature in _SIGNATURES.items() if re.match(signature, head))
         self.format = next(formats, "jsonl" if is_json and "{" in self.start else "csv")
+        if self.format in _MAPPED and self.open is not open:
+            raise ValueError(f"a .{self.format} file is read where it lies. Unpack it first")
         if self.format == "npz":
             with self.open(path, "rb") as file, zipfile.ZipFile(file) as archive:
                 self.check_size(sum(member.file_size for member in archive.infolist()))
@@ -168,10 +166,9 @@ class Source:
 
     def tables(self, in_blocks: bool = False) -> Iterator[Table]:
         self.block_size, rows = _BLOCK_SIZE if in_blocks else np.inf, 0
-        if not in_blocks and self.format not in ("npy", "safetensors"):
+        if not in_blocks and self.format not in _MAPPED:
             self.check_size()
-        readers = {"csv": self._csv, "jsonl": self._json, "parquet": self._parquet}
-        for table in (readers | {"xlsx": self._workbook}).get(self.format, self._arrays)():
+        for table in getattr(self, f"_{self.format}")():
             table.classes = self.options.classes or table.classes
             if rows := rows + len(table.rows):
                 yield table
@@ -179,7 +176,7 @@ class Source:
             raise ValueError("it has no rows")
 
     def _records(self, line: int, mark: str, **dialect: Any) -> Iterator[tuple[Any, ...]]:
-        """Yield the line, the cells and the text of each row, from that line on."""
+        """Yield each row's line, cells and text. pandas would pad short rows, and keep no text."""
         with self.open_text() as file:
             lines, copies = itertools.tee(itertools.islice(file, line - 1, None))
             spaced = (text.strip() + "\n" for text in lines) if mark == " " else lines
@@ -187,7 +184,7 @@ class Source:
             try:
                 for cells in reader:
                     texts = list(itertools.islice(copies, first + reader.line_num - line))
-                    rows = [text.split(mark) for text in texts if texts[1:] and "strict" in dialect]
+                    rows = texts[1:] and "strict" in dialect and [t.split(mark) for t in texts]
                     if rows and all(len(r) == len(cells) and any(map(_numeric, r)) for r in rows):
                         raise csv.Error("whole rows are inside one cell")
                     yield line, cells, "".join(texts).rstrip("\r\n")
@@ -215,7 +212,7 @@ class Source:
         except ValueError:
             dialect["quoting"] = csv.QUOTE_NONE
         records = itertools.islice(self._records(line, mark, **dialect), head.has_header, None)
-        header = header.lstrip("\ufeff") if names == head.rows[head.start] else ""
+        header = header.lstrip("\ufeff") if names == head.rows[head.start] else mark.join(names)
         mark = mark.replace("\x1f", ";" if head.decimal == "," else ",")
         width, empty = len(names), 0
         while True:
@@ -228,7 +225,8 @@ class Source:
                     if "".join(names[len(row) :] + row[width:]).strip():
                         found = f"line {line} has {counted(len(row), 'field')}, not {width}"
                         raise ValueError(f"{found}. Quote a delimiter in text, or a decimal comma")
-                    row, copy = (row + [""] * width)[:width], ""
+                    copy = (copy + mark * width).rsplit(mark, len(row))[0]
+                    row = (row + [""] * width)[:width]
                 cells += row
                 texts[line] = copy
                 if (size := size + len(copy) + 10 * width) > self.block_size:
@@ -240,14 +238,14 @@ class Source:
             yield Table(columns, rows, [header, *texts.values()], mark, head.decimal)
         self.options.notes += [f"Skipped {counted(empty, 'empty row')}"] if empty else []
 
-    def _workbook(self) -> Iterator[Table]:
+    def _xlsx(self) -> Iterator[Table]:
         chosen = [self.options.sheet] if self.options.sheet else None
         with self.open(self.path, "rb") as file:
             sheets = pd.read_excel(file, chosen, header=None, dtype=object, na_filter=False)
-        if len(filled := [name for name, sheet in sheets.items() if sheet.size]) > 1:
+        heads = {n: Head([[*map(text, row)] for row in s.values[:100]]) for n, s in sheets.items()}
+        if len(filled := [name for name, head in heads.items() if head.numeric]) > 1:
             raise Question("it has several sheets", (option("--sheet", name) for name in filled))
-        for grid in (sheets[name].to_numpy() for name in filled):
-            head = Head([list(map(text, row)) for row in grid[:100]])
+        for grid, head in ((sheets[name].to_numpy(), heads[name]) for name in filled):
             kept = np.flatnonzero((grid != "").any(1))
             kept = kept[kept >= head.start + head.has_header]
             columns = zip(head.names(self.options.notes), grid[kept].T, strict=True)
@@ -255,19 +253,19 @@ class Source:
 
     def _parquet(self) -> Iterator[Table]:
         with self.open(self.path, "rb") as handle:
-            file, done = import_pyarrow().parquet.ParquetFile(handle), 0
+            file, done = import_parquet().ParquetFile(handle), 0
             chunks = [c for g in file.metadata.to_dict()["row_groups"] for c in g["columns"]]
             # Repeated values take no room in the file, even before compression.
             size = sum(max(c["total_uncompressed_size"], 4 * c["num_values"]) for c in chunks)
             if self.block_size == np.inf:
                 self.check_size(size)
             count = 1 + int(file.metadata.num_rows * min(1, self.block_size / (size + 1)))
-            for batch in [file.read()] if self.block_size == np.inf else file.iter_batches(count):
+            for batch in file.iter_batches(count) if size > self.block_size else [file.read()]:
                 cells = (objects(column.to_pylist()) for column in batch.columns)
                 rows = pd.RangeIndex(done, done := done + len(batch), name="index")
                 yield Table(zip(batch.schema.names, cells, strict=True), rows, original=batch)
 
-    def _json(self) -> Iterator[Table]:
+    def _jsonl(self) -> Iterator[Table]:
         with self.open_text() as file:
             stripped = enumerate((line.strip("\ufeff").strip() for line in file), 1)
             rest = (numbered for numbered in stripped if numbered[1])
@@ -290,43 +288,37 @@ class Source:
             return self._of_arrays(dict.fromkeys(parts) | lists)
         elif parts and all(isinstance(value, dict) for value in parts.values()):
             frame = pd.DataFrame(parts, dtype=object)  # Its outer keys are columns by default.
-            content = (frame.T if all(map(str.isdecimal, parts)) else frame).to_dict("records")
+            frame = frame.T if all(map(str.isdecimal, parts)) else frame
+            content = frame.reset_index(drop=_names.are_positions(frame.index)).to_dict("records")
         records = content if isinstance(content, list) else [content]
         return [_table(records, pd.RangeIndex(1, len(records) + 1, name="record"))]
 
-    def _arrays(self) -> Iterator[Table]:
-        if self.format != "npz" and self.open is not open:
-            raise ValueError(f"a .{self.format} file is read where it lies. Unpack it first")
-        if self.format == "npy":
-            return self._of_arrays({Path(self.name).stem: np.load(self.path, mmap_mode="r")})
-        return self._of_arrays(dict(self._npz() if self.format == "npz" else self._safetensors()))
+    def _npy(self) -> Iterator[Table]:
+        return self._of_arrays({Path(self.name).stem: np.load(self.path, mmap_mode="r")})
 
-    def _npz(self) -> Iterator[tuple[str, Any]]:
-        with self.open(self.path, "rb") as file, zipfile.ZipFile(file) as archive:
-            for member in archive.namelist():
-                if (name := member.removesuffix(".npy")) == member:
-                    raise ValueError("this is a zip archive but not an .npz file. Unpack it first")
+    def _npz(self) -> Iterator[Table]:
+        with self.open(self.path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+            for name in (arrays := dict.fromkeys(archive)):
                 try:
-                    yield name, np.lib.format.read_array(archive.open(member), allow_pickle=False)
+                    arrays[name] = archive[name]
                 except (ValueError, MemoryError, RuntimeError) as error:
                     if "allow_pickle" not in str(error):
-                        raise zipfile.BadZipFile(f"{member}: {error}") from None
+                        raise zipfile.BadZipFile(f"{name}: {error}") from None
                     problem = f"{name!r} holds Python objects, and fastcal never unpickles"
-                    is_needed = _names.words(name) & (_names.SCORE | _names.OUTCOME)
-                    if is_needed and not self.options.label:
+                    if _names.words(name) & _names.KNOWN and not self.options.label:
                         raise ValueError(f"{problem}. Save it with .astype(str)") from None
                     self.options.notes.append(problem)
-                    yield name, None
+        return self._of_arrays(arrays)
 
-    def _safetensors(self) -> Iterator[tuple[str, Any]]:
+    def _safetensors(self) -> Iterator[Table]:
         with safe_open(self.path, "pt") as file:  # Only torch's tensors are mapped.
             if "fastcal_format" in (file.metadata() or {}):
                 raise ValueError("this is a saved model or calibrator, not a file of predictions")
-            for name in file.offset_keys():
-                tensor = file.get_tensor(name)
-                if is_narrow := str(tensor.dtype) == "torch.bfloat16":  # NumPy lacks that type.
-                    self.check_size()
-                yield name, (tensor.float() if is_narrow else tensor).numpy()
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+        for name in (name for name in tensors if "bfloat16" in str(tensors[name].dtype)):
+            self.check_size()
+            tensors[name] = tensors[name].float()  # NumPy lacks that type.
+        return self._of_arrays({name: tensor.numpy() for name, tensor in tensors.items()})
 
     def _of_arrays(self, arrays: dict[str, Any]) -> Iterator[Table]:
         """Make a column of each array that is as long as the scores."""
@@ -357,10 +349,9 @@ def open_source(name: str, options: Namespace) -> Iterator[Source]:
         if name != "-" and Path(name).is_file():
             yield Source(name, name, options)
             return
-        with tempfile.NamedTemporaryFile() as copy:  # A pipe can be read only once.
+        with tempfile.NamedTemporaryFile(buffering=0) as copy:  # A pipe can be read only once.
             with sys.stdin.buffer if name == "-" else open(name, "rb") as pipe:
                 shutil.copyfileobj(pipe, copy)
-            copy.flush()
             yield Source(name, copy.name, options)
     except (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, SafetensorError) as error:
         raise ValueError(f"{shown} is damaged: {error}") from error

@@ -1,10 +1,11 @@
 """A user's rows, or a block of them, with cells that are read as numbers or names on request."""
 
 import ast
+import contextlib
 import dataclasses
 import fnmatch
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
@@ -19,6 +20,7 @@ from fastcal._cli._names import listing, option
 Array = np.ndarray[Any, Any]
 # Weka stars the largest score. Python would skip an underscore, so that is spoiled.
 _SIGNS = str.maketrans(",\N{FULLWIDTH FULL STOP}\N{MINUS SIGN}*_", "..- ?")
+Columns = list["Column"]
 objects = partial(np.fromiter, dtype=object)  # It gives one item for each cell, even for lists.
 
 
@@ -58,6 +60,9 @@ def _parsed(cells: Array) -> Array:
     """Return [N] or [N, K] numbers, with NaN in each row that is unlike most."""
     if cells.dtype.kind in "biuf" and 0 < cells.ndim < 3 and cells.size:
         return cells[:, 0] if cells.shape[1:] == (1,) else cells
+    with contextlib.suppress(TypeError, ValueError):  # Plain numbers need no step in Python.
+        if "_" not in "".join(cells):
+            return cells.astype(np.float64)
     values = np.fromiter(map(number, cells.tolist()), np.float64)
     lists = list(map(number_list, cells.tolist())) if np.isnan(values).mean() > 0.5 else []
     if not any(row and not np.isnan(row[0]) for row in lists):
@@ -67,15 +72,14 @@ def _parsed(cells: Array) -> Array:
 
 
 class Column:
-    """Its cells are [N] of anything or [N, K] of numbers. ``rows`` says where each is in the file.
-
-    A plain label is a column whose name says that it holds the labels, and says nothing else.
-    """
+    """Cells, [N] of anything or [N, K] of numbers. ``rows`` says where each is in the file."""
 
     def __init__(self, name: str, cells: Array, rows: pd.Index, decimal: str = ".") -> None:
         self.name, self.cells, self.rows, self.decimal = name, cells, rows, decimal
-        self.words = words = _names.words(name)
-        self.is_plain_label = words <= _names.LABEL | _names.NEUTRAL and words & _names.OUTCOME
+        self.key, self.words = _names.key(name), (words := _names.words(name))
+        is_plain = words <= _names.LABEL | _names.NEUTRAL  # The name says nothing else.
+        self.is_plain_label = is_plain and bool(words & _names.OUTCOME)
+        self.is_truth = is_plain and bool(words & _names.TRUTH)
 
     def take(self, rows: Any) -> "Column":
         return Column(self.name, self.cells[rows], self.rows[rows], self.decimal)
@@ -83,7 +87,7 @@ class Column:
     @cached_property
     def sampled(self) -> Array:
         """Rows drawn at random, since evenly spaced ones can fall in step with a file's order."""
-        rows = np.random.default_rng(0).choice(len(self.rows), min(len(self.rows), 1000), False)
+        rows = np.random.default_rng(0).choice(len(self.rows), min(len(self.rows), 5000), False)
         return rows[: 1 + 2_000_000 // max(self.cells[:1].size, 1)]
 
     @cached_property
@@ -122,8 +126,7 @@ class Column:
     @cached_property
     def counts(self) -> dict[str, int]:
         """The rows of each value, under its commonest spelling, with the commonest value first."""
-        commonest: dict[object, str] = {}
-        counts: Counter[str] = Counter()
+        commonest, counts = dict[object, str](), Counter[str]()
         for name, rows in Counter(self.texts).most_common():
             counts[commonest.setdefault(_names.key(name), name)] += rows
         return {name: count for name, count in counts.most_common() if name}
@@ -138,6 +141,18 @@ class Column:
         """Return the share of the filled rows whose value is one of the classes."""
         found = zip(self.counts.values(), _names.indices([*self.counts], classes), strict=True)
         return sum(n for n, index in found if index is not None) / max(sum(self.counts.values()), 1)
+
+    def is_guess(self, has_truth: bool) -> bool:
+        """Whether it is named as predictions. Beside true_label, a bare label is the model's."""
+        is_bare = has_truth and self.words in ({"label"}, {"class"}, {"answer"}, {"response"})
+        return is_bare or bool(self.words & _names.OUTPUT and not self.words & _names.TRUTH)
+
+    def could_label(self, count: int) -> bool:
+        """Whether its name or its values allow it. Most rows decide, so that a slip is reported."""
+        rows = [n for name, n in self.counts.items() if name.lower() not in _names.UNLABELLED]
+        fits = sum(rows[:count]) >= 0.9 * sum(rows) and (len(rows) >= count or self.is_numeric)
+        fits &= not self.words & _names.IDENTIFIER and len(rows) < len(self.cells)
+        return len(self.counts) > 1 and bool(fits or self.words & _names.LABEL)
 
     def indices(self, classes: Sequence[str]) -> Array:
         """Return each row's index among the classes, and refuse a value that is none of them."""
@@ -190,33 +205,26 @@ def _unpacked(cell: Any) -> Any:
     except (SyntaxError, TypeError, ValueError, RecursionError):
         return cell
     match cell:
-        case [{"label": _, "score": _}, *_] if all(isinstance(item, dict) for item in cell):
-            return {text(item.get("label")): item.get("score") for item in cell}
+        case [{"label": _}] | [[{"label": _}, *_]]:  # A pipeline gives a list even for one.
+            return _unpacked(cell[0])
+        case [{"label": _}, *_] if all(type(i) is dict and {"score", "prob"} & {*i} for i in cell):
+            return {text(item.get("label")): item.get("score", item.get("prob")) for item in cell}
         case [[_, "True" | "False" | bool()], *_] if all(i and type(i) is list for i in cell):
             return tuple(item[0] for item in cell)  # lm-evaluation-harness adds "is greedy".
     return cell
 
 
 def _is_class_order(column: Column, width: int) -> bool:
-    """Whether each row lists its own classes. A question's choices differ from row to row.
-
-    Two numbers are never taken for an order, since [0, 1] may be a one-hot label.
-    """
+    """Whether each row lists its own classes. Two numbers, such as [0, 1], may be one-hot."""
     lists = list(map(_unpacked, column.cells[:50]))
     if not all(isinstance(cell, list) and len({*map(text, cell)}) == width for cell in lists):
         return False
-    if isinstance(lists[0][0], str) and len({frozenset(map(text, cell)) for cell in lists}) == 1:
-        return True
-    return width > 2 and bool(column.words & {"label", "labels", "class", "classes", "order"})
+    is_one_set = len({frozenset(map(text, cell)) for cell in lists}) == 1  # A quiz's choices vary.
+    is_named = column.words & {"label", "labels", "class", "classes", "order", "indices"}
+    return (is_one_set and type(lists[0][0]) is str) or bool(width > 2 and is_named)
 
 
-def _paired(names: Any, scores: Any) -> dict[str, float]:
-    names, scores = _unpacked(names), number_list(scores)
-    fits = isinstance(names, list) and len(names) == len(scores)
-    return dict(zip(map(text, names), scores, strict=True)) if fits else {}
-
-
-def _opened(columns: list[Column], classes: list[str]) -> list[Column]:
+def _opened(columns: Columns, classes: list[str]) -> Columns:
     """Return the columns with objects opened up as "column.key", in the classes' order if given."""
     fields, orders = [], []
     for column in columns:
@@ -229,11 +237,13 @@ def _opened(columns: list[Column], classes: list[str]) -> list[Column]:
             column = Column(column.name, cells, column.rows)
         elif dict in kinds:
             records = [c if type(c) is dict else {} for c in map(_unpacked, column.cells)]
-        elif kinds and column.words & _names.SCORE and column.is_list:
+        elif kinds and column.words & _names.SCORE and column.is_list and column.has_fractions:
             width = column.sample.shape[1]
-            order = [c for c in columns if c is not column and _is_class_order(c, width)][:1]
-            orders += order
-            records = [*map(_paired, order[0].cells, column.cells)] if order else []
+            if found := [c for c in columns if c is not column and _is_class_order(c, width)]:
+                orders.append(min(found, key=lambda c: c.is_numeric))  # Names say more than ids.
+                names, scores = map(_unpacked, orders[-1].cells), map(number_list, column.cells)
+                pairs = zip(names, scores, strict=True)
+                records = [dict(zip(map(text, n or ()), s, strict=False)) for n, s in pairs]
         parts = by_key(records)
         keys = classes if set(classes) == set(parts) else parts
         inner = [Column(f"{column.name}.{key}", parts[key], column.rows) for key in keys]
@@ -241,7 +251,7 @@ def _opened(columns: list[Column], classes: list[str]) -> list[Column]:
     return [field for field in fields if field not in orders]
 
 
-def in_class_order(columns: list[Column]) -> list[Column]:
+def in_class_order(columns: Columns) -> Columns:
     """Sort numbered columns by their numbers, since p10 is often saved before p2."""
     for numbers in map(_names.whole_numbers, _names.namings([c.name for c in columns])):
         if numbers and max(numbers) - min(numbers) == len(numbers) - 1:
@@ -259,33 +269,26 @@ class Table:
     classes: list[str] | None = None
     other_arrays: Sequence[str] = ()
 
-    @cached_property
-    def columns(self) -> list[Column]:
-        return [Column(name, values, self.rows, self.decimal) for name, values in self.cells]
+    def __post_init__(self) -> None:
+        self.columns = [Column(name, cells, self.rows, self.decimal) for name, cells in self.cells]
 
     @cached_property
-    def fields(self) -> list[Column]:
+    def fields(self) -> Columns:
         """The columns with tidy names, and with objects opened up."""
         named = {c: _names.spelling(c.name) or f"column{n}" for n, c in enumerate(self.columns, 1)}
         fields = [Column(name, c.cells, c.rows, c.decimal) for c, name in named.items()]
         return _opened(fields, self.classes or [])
 
-    @cached_property
-    def _by_key(self) -> dict[object, list[Column]]:
-        fields = defaultdict(list)
-        for field in self.fields:
-            fields[_names.key(field.name)].append(field)
-        return fields
-
-    def named(self, name: str) -> list[Column]:
+    def named(self, name: str) -> Columns:
         """Return the fields of that name, or else those that a column of that name opened into."""
-        alike = self._by_key.get(_names.key(name), [])
+        key = _names.key(name)
+        alike = [field for field in self.fields if field.key == key]
         exact = [field for field in alike if field.name == _names.spelling(name)]
         return exact or alike or [f for f in self.fields if f.name.startswith(f"{name}.")]
 
-    def select(self, names: Sequence[str] | None) -> list[Column]:
+    def select(self, names: Sequence[str] | None) -> Columns:
         """Return the fields with these names, in which * is a wildcard."""
-        chosen: list[Column] = []
+        chosen: Columns = []
         for name in names or ():
             pattern = name.replace("[", "[[]").casefold()
             matches = (f for f in self.fields if fnmatch.fnmatch(f.name.casefold(), pattern))

@@ -9,15 +9,14 @@ import json
 import re
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
-from itertools import islice, zip_longest
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from fastcal._cli._read import Source, import_pyarrow
+from fastcal._cli._read import Source, import_parquet
 from fastcal._cli._table import Array, Table, number, text
 
 Blocks = Iterator[tuple[Table, dict[str, Array]]]
@@ -42,6 +41,13 @@ def _texts(cells: Array, decimal: str = ".") -> list[str]:
     if cells.dtype.kind == "f" and cells.ndim == 1:
         return [repr(value).replace(".", decimal) for value in _items(cells)]
     return [_to_json(c) if isinstance(c, list | dict) else text(c) for c in _items(cells)]
+
+
+def _lines(columns: Iterable[tuple[str, Array]], mark: str, decimal: str) -> list[str]:
+    # With this line end, the writer quotes a cell that holds either half of it.
+    writer = csv.writer(SimpleNamespace(write=str), delimiter=mark, lineterminator="\r\n")
+    rows = zip(*([name, *_texts(cells, decimal)] for name, cells in columns), strict=True)
+    return [writer.writerow(row)[:-2] for row in rows]
 
 
 def _type(cell: str) -> type:
@@ -77,12 +83,11 @@ class Writer:
                     cells = (cell.replace(table.decimal, ".") for cell in c.cells)
                     found = self.types.setdefault(c.name, set())
                     found |= {float} if c.name in scores and not c.is_list else {*map(_type, cells)}
-        writers = {"csv": self._csv, "parquet": self._parquet, "json": self._json}
         with contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(path.open("wb")) if path else sys.stdout.buffer
             if self.path.endswith(".gz"):
                 file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-            writers.get(self.format.removesuffix("l"), self._arrays)(file, blocks)
+            getattr(self, f"_{self.format.removesuffix('l')}", self._arrays)(file, blocks)
 
     def _columns(self, table: Table) -> dict[str, Array]:
         columns = {column.name: column.cells for column in table.columns}
@@ -100,23 +105,33 @@ class Writer:
             mark = "\t" if self.extension == "tsv" else table.delimiter
             if self.extension == "csv" and mark in "\t ":
                 mark = ";" if table.decimal == "," else ","
-            copies = table.original if self.is_copy and mark == table.delimiter else ()
-            own = ([c.name, *(c.cells if self.is_copy else _texts(c.cells))] for c in table.columns)
-            new = ([name, *_texts(cells, table.decimal)] for name, cells in added.items())
-            rows = zip_longest(zip(*own, strict=True), zip(*new, strict=True), copies)
-            for cells, more, copy in islice(rows, index > 0, None):  # Row 0 is the header.
-                start = self._line(cells, mark, _RUNS if self.is_copy else _MAY_RUN, copy)
-                file.write(start + mark + self._line(more, mark, _MAY_RUN) + self.end)
+            is_kept = self.is_copy and mark == table.delimiter
+            own = (
+                table.original
+                if is_kept
+                else _lines(((c.name, c.cells) for c in table.columns), mark, ".")
+            )
+            new, start = (
+                _lines(added.items(), mark, table.decimal),
+                index > 0,
+            )  # Line 0 is the header.
+            own = self._escaped(own[start:], mark, _RUNS if self.is_copy else _MAY_RUN)
+            pairs = zip(own, self._escaped(new[start:], mark, _MAY_RUN), strict=True)
+            file.write("".join(mark.join(pair) + self.end for pair in pairs))
 
-    def _line(self, cells: Sequence[str], mark: str, formula: Any, copy: str = "") -> str:
-        """Return the cells as a line with no end, which is the copy if no cell needs escaping."""
-        count = sum(map(bool, map(formula.match, cells)))
-        if copy and not count:
-            return copy
-        self.escaped += count
-        # With this line end, the writer quotes a cell that holds either half of it.
-        writer = csv.writer(SimpleNamespace(write=str), delimiter=mark, lineterminator="\r\n")
-        return writer.writerow(f"'{cell}" if formula.match(cell) else cell for cell in cells)[:-2]
+    def _escaped(self, lines: list[str], mark: str, formula: Any) -> list[str]:
+        """Put an apostrophe at the start of each formula, and leave every other byte."""
+
+        def escape(cell: Any) -> str:
+            start, is_formula = len(cell[1] or ""), bool(formula.match(cell[2] or cell[0]))
+            self.escaped += is_formula
+            return cell[0][:start] + "'" * is_formula + cell[0][start:]
+
+        cells = re.compile(rf'( *")((?:[^"]|"")*)"|[^{mark}]+')
+        is_suspect = re.compile(
+            rf'[{mark}"](?!-[\d.]+{mark})(\s*({_SIGN}|{_EQUALS})|[\t\r])'
+        ).search
+        return [cells.sub(escape, line) if is_suspect(mark + line) else line for line in lines]
 
     def _json(self, file: Any, blocks: Blocks) -> None:
         is_list = self.format == "json"
@@ -142,7 +157,7 @@ class Writer:
             return arrow.array(_texts(cells))
 
     def _parquet(self, file: Any, blocks: Blocks) -> None:
-        arrow, writer = import_pyarrow(), None
+        parquet, arrow, writer = import_parquet(), sys.modules["pyarrow"], None
         with contextlib.ExitStack() as stack:
             for table, added in blocks:
                 columns = added if self.is_copy else self._columns(table) | added
@@ -150,8 +165,7 @@ class Writer:
                 content = arrow.table(table.original if self.is_copy else arrays)
                 for name in arrays if self.is_copy else ():
                     content = content.append_column(name, arrays[name])
-                if writer is None:
-                    writer = stack.enter_context(arrow.parquet.ParquetWriter(file, content.schema))
+                writer = writer or stack.enter_context(parquet.ParquetWriter(file, content.schema))
                 writer.write_table(content)
 
     def _arrays(self, file: Any, blocks: Blocks) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -29,6 +30,7 @@ from command_line import (
 import fastcal
 
 COLUMNS = {"label": NAMES, **per_class("p_{}"), "site": ["north", "North ", "south"] * 40}
+SHARP = PROBS**4 / (PROBS**4).sum(1, keepdims=True)
 CASES = Path(__file__).parents[1] / "cases" / "files"
 
 
@@ -65,7 +67,7 @@ def test_text_and_page():
     assert result.err == ""
     page = Path("page.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;" in page
-    assert f"<p>{result.out.splitlines()[-1]}</p></div>" in page
+    assert re.search("fastcal (report|fit) .*", result.out)[0] in page
 
 
 def test_top_label_report():
@@ -122,10 +124,13 @@ def test_info():
         ("report --help", "--from-logits", {"torch", "numpy"}),
         ("fit in.csv", "--output", {"torch", "numpy"}),
         ("fit in.csv -o cal", "-o cal --label b", {"torch", "sklearn"}),
+        ("apply cal in.csv -o out.csv --scores p0", "--positive dog", {"torch", "sklearn"}),
     ],
 )
 def test_help_and_questions_do_not_import_torch(arguments, said, spared):
     write({"a": LABELS, "b": LABELS[::-1], **per_class("p{}", range(3))})
+    pets, scores = np.where(LABELS, "cat", "dog"), pd.DataFrame({"p": PROBS[:, 0]})
+    fastcal.calibrate(scores, pets, "identity", classes=["cat", "dog"]).save("cal")
     result = python("-X", "importtime", "-m", "fastcal", *arguments.split())
     assert said in result.stdout + result.stderr
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
@@ -141,17 +146,36 @@ def test_only_the_command_puts_off_registering_the_ops():
     assert python("-m", "program", "fastcal").stdout == "True\n"
 
 
-def test_the_report_ends_with_a_command_that_runs():
-    write({"a": LABELS, "b": LABELS[::-1], **per_class("p{}", range(3))})
-    command = "report in.csv --label a --method none --bins=5 --html page.html"
-    for expected in (
-        "report in.csv --label a",
-        "fit in.csv --label a --method vector -o model.fastcal",
-    ):
-        suggested = succeed(command).out.splitlines()[-1].split(": fastcal ")[1]
-        assert suggested == expected
-        command = f"{suggested} --method vector"
-    assert "fastcal apply model.fastcal" in succeed(suggested).out.splitlines()[-1]
+def suggestion(command):
+    return re.search("fastcal ((report|fit) .*)", succeed(command).out)[1]
+
+
+def test_the_verdict_ends_with_a_command_that_runs():
+    write({"a": LABELS, "b": LABELS[::-1], **per_class("p{}", range(3), SHARP)})
+    second = suggestion("report in.csv --label a --method none --bins=5 --html page.html")
+    assert second == "report in.csv --label a"
+    third = suggestion(f"{second} --method temperature")
+    assert third == "fit in.csv --label a --method temperature -o model.fastcal"
+    assert "fastcal apply model.fastcal" in succeed(third).out.splitlines()[-1]
+
+
+def test_counts_give_the_report_of_the_rows_that_they_stand_for():
+    probs, labels = np.repeat([0.6, 0.7, 0.8, 0.9], 2), np.tile([1, 0], 4)
+    counts = np.array([500, 500, 600, 400, 700, 300, 800, 200])
+    write({"y": labels, "prob": probs, "n": counts})
+    flags = "--label y --scores prob"
+    found = as_json(f"in.csv {flags} --counts n")
+    assert (found["verdict"]["kind"], found["ece"]) == ("overconfident", pytest.approx(0.1))
+    assert found["brier"] == pytest.approx(2 * np.average((probs - labels) ** 2, weights=counts))
+    following = suggestion(f"report in.csv {flags} --weight=n --method none")
+    assert following == f"report in.csv {flags} --counts n"
+
+
+def test_clusters_reach_the_report():
+    sites = np.arange(120) // 4
+    found = as_json(f"{write(COLUMNS | {'site': sites})} --clusters site")
+    options = {"classes": PETS, "clusters": sites, "method": None}
+    assert found["intervals"] == fastcal.report(PROBS, NAMES, **options).to_dict()["intervals"]
 
 
 @pytest.mark.parametrize(

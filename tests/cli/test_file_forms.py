@@ -66,6 +66,8 @@ SAME = {
     "details above two columns": "Model:,a\nVersion,1.2\n\n"
     + with_lists(lambda p: str(p.tolist())),
     "two headers": ",,score,score,score\n" + CLEAN,
+    "Weka's unnamed columns": "inst#,actual,error,distribution,,\n"
+    + as_csv({"": range(120), "y": LABELS, "e": ["+"] * 120, **per_class("{}")}).split("\n", 1)[1],
     "excel hint": "sep=;\n" + as_csv(COLUMNS, ";"),
     "empty rows": "".join([HEADER, "\n", *LINES[:5], ",,,,\n", "  \n", *LINES[5:], "\n\n"]),
     "trailing separator": HEADER + "".join(line[:-1] + ",\n" for line in LINES),
@@ -177,7 +179,7 @@ def test_thousands_separators_are_not_guessed(score, weights, expected):
     if expected is None:
         assert "thousands" in refusal(f"report {name} --weight n")
     else:
-        assert read(name, "--weight n").settings["sample_weight"].tolist() == expected
+        assert read(name, "--weight n").extras["sample_weight"].tolist() == expected
 
 
 def test_standard_input(monkeypatch):
@@ -260,12 +262,19 @@ def test_damage_never_crashes():
 def test_scores_as_a_text_pipeline_gives_them():
     def lines(form):
         rows = zip(NAMES.tolist(), PROBS.tolist(), strict=True)
-        records = ({"gold": y, "out": form(zip(PETS, row, strict=True))} for y, row in rows)
+        records = ({"gold": y, "output": form(zip(PETS, row, strict=True))} for y, row in rows)
         return write("\n".join(map(json.dumps, records)), "in.jsonl")
 
     name = lines(lambda pairs: [{"label": pet, "score": score} for pet, score in pairs])
     assert_reads(name)
     assert_reads(lines(dict))
+    assert_reads(lines(lambda pairs: [[{"label": pet, "prob": score} for pet, score in pairs]]))
+
+    def likeliest(pairs):
+        pet, score = max(pairs, key=lambda pair: pair[1])
+        return [{"label": pet, "score": score}]
+
+    assert_reads(lines(likeliest), PROBS.max(1), PROBS.argmax(1) == LABELS)
 
 
 def test_rows_that_name_their_own_order():
@@ -305,6 +314,7 @@ def test_workbook():
     with pd.ExcelWriter("in.xlsx") as workbook:
         frame.to_excel(workbook, sheet_name="val", startrow=2, startcol=1, index=False)
         workbook.sheets["val"]["A1"] = "Predictions"
+        pd.DataFrame({"Read me": ["Made by", "a model"]}).to_excel(workbook, index=False)
         frame.assign(p_cat="x").to_excel(workbook, sheet_name="test set")
     assert choices("report in.xlsx") == ["--sheet val", "--sheet 'test set'"]
     assert_reads("in.xlsx", flags="--sheet val")

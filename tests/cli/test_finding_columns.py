@@ -1,5 +1,6 @@
 """Columns are found where only one reading makes sense, and otherwise the flag is named."""
 
+import json
 import re
 
 import numpy as np
@@ -56,6 +57,9 @@ MULTICLASS = {
     "true label": {"label": GUESSES, "true_label": LABELS, "category": ROWS % 2, **NUMBERED},
     "one-hot list": {"labels": [str(row) for row in np.eye(3)[LABELS].tolist()], "probs": LISTS},
     "one-hot columns": per_class("true_{}", PETS[::-1], np.eye(3)[2 - LABELS]) | per_class("p_{}"),
+    "Spark": {"label": LABELS, "rawPrediction": [str(r) for r in LOGITS.tolist()], "prob": LISTS},
+    "Hugging Face's numbers": {"y": [f"LABEL_{label}" for label in LABELS], **NUMBERED},
+    "a quiz's letters": {"target": np.array([*"ABC"])[LABELS], "probs": LISTS},
     "embedding": {"y": LABELS, "embedding": [str(row) for row in NOISE.tolist()], "out": LISTS},
     "missing words": {
         "y": np.array(["NA", "None", "nan"])[LABELS],
@@ -81,7 +85,8 @@ BINARY = {
     "class 1 of 1 and 2": {"label": 2 - HAPPENED, "prob_1": CHANCE},
     "by predictions": {"label": SPAM, "pred": np.where(CHANCE > 0.3, "spam", "ham"), "p": CHANCE},
     "called confidence": {"label": HAPPENED, "pred": BINARY_GUESS, "confidence": CHANCE},
-    "beside its confidence": {"y": HAPPENED, "confidence": BINARY_TOP, "prob": CHANCE},
+    "Azure ML": {"spam": SPAM, "Scored Labels": np.where(BINARY_GUESS, "spam", "ham"), "p": CHANCE},
+    "a count that is a feature": {"y": HAPPENED, "count": 1 + ROWS % 7, "prob": CHANCE},
     "percent in the name": {"outcome": HAPPENED, "chance (%)": 100 * CHANCE},
     "log-probability": {"outcome": HAPPENED, "log_prob": np.log(CHANCE)},
     "other scores": {"y": HAPPENED, "math_score": 9 + ROWS, "art_score": ROWS, "prob": CHANCE},
@@ -114,6 +119,7 @@ TOP_LABEL = {
         HITS,
     ),
     "pipeline": ({"label": GUESSES, "score": TOP, "true_label": LABELS}, TOP, HITS),
+    "a language model's answer": ({"answer": GUESSES, "gold": LABELS, "conf": TOP}, TOP, HITS),
     "hits": ({"confidence": TOP, "is_correct": HITS == 1}, TOP, HITS),
     "two classes": (
         {"y": HAPPENED, "pred": BINARY_GUESS, "prob": BINARY_TOP},
@@ -140,6 +146,10 @@ DOUBTFUL = {
         {"species": LABELS, "label": GUESSES, **NUMBERED},
         ["--label species", "--label label"],
     ),
+    "an outcome that is the model's": (
+        {"rained": HAPPENED, "outcome": CHANCE > 0.3, "prob": CHANCE},
+        ["--label rained", "--label outcome"],
+    ),
     "a constant label": (
         {"rained": HAPPENED, "label": 0 * ROWS, "prob": CHANCE},
         ["--label rained", "--label label"],
@@ -162,6 +172,18 @@ DOUBTFUL = {
         | BINARY["both sides"]
         | {"prob1": OTHER[:, 0], "prob2": 1 - OTHER[:, 0]},
         ["--scores calibrated_prob1", "--scores prob1,prob2"],
+    ),
+    "a feature called target": (
+        {"target": ROWS % 2, "clicked": HAPPENED, "prob": CHANCE},
+        ["--label clicked --scores prob", "--label target --scores prob"],
+    ),
+    "a feature with a score's word": (
+        {"label": HAPPENED, "p_value": NOISE[:, 0], "xgb": CHANCE},
+        ["--label label --scores xgb", "--label label --scores p_value"],
+    ),
+    "a probability beside a confidence": (
+        {"y": HAPPENED, "confidence": BINARY_TOP, "prob": CHANCE},
+        ["--scores prob", "--scores confidence", "--scores confidence,prob"],
     ),
     "which class": ({"label": SPAM, "prob": CHANCE}, ["--positive spam", "--positive ham"]),
     "1 and 2": ({"label": HAPPENED + 1, "prob": CHANCE}, ["--positive 2", "--positive 1"]),
@@ -267,7 +289,8 @@ def test_logits_are_never_guessed_from_values():
     assert "--from-logits" in refusal("report in.csv")
     assert_reads("in.csv", LOGITS, flags="--from-logits", from_logits=True)
     both = {"y": NAMES, **per_class("prob_{}"), **per_class("logit_{}", values=LOGITS)}
-    assert_reads(write(both), LOGITS, from_logits=True)
+    logits, _ = sorted(choices(f"report {write(both)}"))
+    assert_reads("in.csv", LOGITS, flags=logits, from_logits=True)
     assert_reads(write({"y": HAPPENED, "logit": logit(CHANCE)}), logit(CHANCE), HAPPENED, "", True)
 
 
@@ -369,3 +392,55 @@ def test_the_order_of_named_columns_does_not_matter(seed):
     data = read(write(dict(columns[place] for place in order)))
     assert [data.classes[index] for index in data.indices] == NAMES.tolist()
     np.testing.assert_array_equal(data.values, PROBS[:, [PETS.index(c) for c in data.classes]])
+
+
+def test_a_pipelines_label_and_score_are_not_the_truth():
+    rounded = CHANCE.round(1)  # Both predictions then occur at 0.5.
+    assert "prediction" in refusal(f"report {write({'Label': BINARY_GUESS, 'Score': rounded})}")
+    write({"default": HAPPENED, "Label": BINARY_GUESS, "Score": rounded})
+    assert choices("report in.csv") == ["--label default", "--label Label"]
+
+
+@pytest.mark.parametrize("flags", ["", "--scores score"])
+def test_a_confidence_that_is_sometimes_low_is_not_one_classs_probability(flags):
+    guessed = CHANCE > 0.3
+    confidence = np.where(guessed, CHANCE, 1 - CHANCE)
+    write({"label": HAPPENED, "pred": guessed.astype(int), "score": confidence})
+    first, *others = choices(f"report in.csv {flags}")
+    assert others == ["--label label --positive 0", "--label label --positive 1"]
+    assert assert_reads("in.csv", confidence, guessed == HAPPENED, f"{flags} {first}").is_top_label
+
+
+def test_a_doubtful_order_offers_the_one_that_fits():
+    write({"label": np.array([2, 0, 1])[LABELS], "probability": LISTS})  # Spark sorts by frequency.
+    assert choices("report in.csv") == ["--classes 2,0,1", "--classes 0,1,2"]
+    assert_reads("in.csv", flags="--classes 2,0,1")
+    write({"y": HAPPENED[:16], "p_spam": CHANCE[:16], "p_ham": 1 - CHANCE[:16]})
+    assert choices("report in.csv") == ["--classes 1,0", "--classes 0,1"]
+
+
+def test_scores_sorted_by_rank_are_not_classes():
+    ranked = {"y": LABELS.tolist(), "top_probs": (-np.sort(-PROBS)).tolist()}
+    assert "sorted" in refusal(f"report {write(json.dumps(ranked))}")
+    assert_reads(write(json.dumps(ranked | {"top_indices": np.argsort(-PROBS).tolist()})))
+
+
+def test_counts_and_clusters_have_no_other_role():
+    write({"rained": HAPPENED, "days": 1 + ROWS % 2, "site": ROWS % 2, "prob": CHANCE})
+    extras = assert_reads("in.csv", CHANCE, HAPPENED, "--counts days --clusters site").extras
+    assert extras["counts"].tolist() == [1, 2] * 60
+    assert extras["clusters"].tolist() == ["0", "1"] * 60
+    assert "one role" in refusal("report in.csv --label rained --counts rained --scores prob")
+    write({"y": HAPPENED, "site": ["a", ""] * 60, "prob": CHANCE})
+    assert "line 3" in refusal("report in.csv --clusters site")
+    write({"y": HAPPENED, "n": [1, 2.5, -1] * 40, "prob": CHANCE})
+    assert "line 3" in refusal("report in.csv --counts n")
+    assert "line 4" in refusal("report in.csv --weight n")
+
+
+@pytest.mark.parametrize("name", ["n", "Count", "Freq"])
+def test_a_tally_is_not_read_as_single_rows(name):
+    write({"y": HAPPENED, "prob": CHANCE.round(1), name: 1 + ROWS % 7})
+    assert choices("report in.csv") == [f"--counts {name}", "--no-counts"]
+    assert not read("in.csv", "--no-counts").extras
+    assert f"--counts {name}" in read("in.csv", "--label y --scores prob").notes[0]

@@ -76,7 +76,7 @@ def test_classes_are_matched_by_name(source):
     assert "3 classes" in refusal("apply cal in.csv -o out.csv")
 
 
-def test_logits_or_probabilities_and_a_further_class():
+def test_logits_or_probabilities():
     columns = per_class("score_{}", values=LOGITS)
     succeed(f"fit {write(columns | {'y': NAMES})} -o cal --method vector --from-logits")
     expected = fastcal.load("cal").predict_proba(LOGITS)
@@ -84,7 +84,27 @@ def test_logits_or_probabilities_and_a_further_class():
     assert "--no-from-logits" in choices(f"apply cal {write(per_class('score_{}'))} -o out.csv")
     assert_close(applied(per_class("score_{}"), flags="--no-from-logits"), expected)
     assert_close(applied(per_class("prob_{}")), expected)
-    assert "4 scores" in refusal(f"apply cal {write(columns | {'score_fish': CHANCE})} -o o.csv")
+    assert_close(applied(columns | {"score_fico": CHANCE}), expected)
+
+
+def test_logits_may_look_like_probabilities_by_chance(small_blocks):
+    logits = np.sort(LOGITS[:, 0].repeat(5))  # Whole blocks of these lie between 0 and 1.
+    calibrator = fastcal.calibrate(LOGITS[:, 0], HAPPENED, "platt", from_logits=True)
+    calibrator.save("cal")
+    expected, new = calibrator.predict_proba(logits)[:, 1:], ["calibrated_prob"]
+    assert_close(applied({"logit": logits}, new), expected)
+    inside = (logits > 0) & (logits < 1)
+    assert "--from-logits" in choices(f"apply cal {write({'z': logits[inside]})} -o out.csv")
+    assert_close(applied({"logit": logits[inside]}, new, "--from-logits"), expected[inside])
+
+
+def test_fit_takes_counts_and_clusters():
+    extras = {"counts": 1 + np.arange(120) % 7, "clusters": np.arange(120) // 2}
+    write({"y": HAPPENED, "prob": CHANCE, "n": extras["counts"], "patient": extras["clusters"]})
+    succeed("fit in.csv -o cal --method platt --counts n --clusters patient")
+    expanded = (each.repeat(extras["counts"]) for each in (CHANCE, HAPPENED))
+    expected = fastcal.calibrate(*expanded, "platt").predict_proba(CHANCE)
+    np.testing.assert_allclose(fastcal.load("cal").predict_proba(CHANCE), expected, rtol=1e-6)
 
 
 def test_a_calibrator_without_names_goes_by_position():
@@ -158,6 +178,21 @@ def test_csv_lines_are_only_added_to(lines):
     assert re.fullmatch(pattern, Path("out.txt").read_text())
 
 
+def test_an_apostrophe_is_all_that_escaping_adds():
+    PLATT.save("cal")
+    lines = ["id,note,prob", '"a,=1",X=1,"0.50"', '"007","X=A(""b"")",.5']
+    succeed(f"apply cal {write(NEWLINE.join(lines).replace('X', ''))} -o out.csv")
+    written = [line.rsplit(",", 1)[0] for line in Path("out.csv").read_text().splitlines()]
+    assert written == [line.replace("X", "'") for line in lines]
+
+
+def test_the_index_of_pandas_json_is_kept():
+    PLATT.save("cal")
+    pd.DataFrame({"prob": [0.5, 0.25]}, index=["b7", "a3"]).to_json("in.json")
+    succeed("apply cal in.json -o out.csv")
+    assert [row["index"] for row in rows_of("out.csv")] == ["b7", "a3"]
+
+
 @pytest.mark.parametrize("target", ["json", "parquet", "npz"])
 def test_codes_stay_text_in_other_formats(target, small_blocks):
     pytest.importorskip("pyarrow")
@@ -226,6 +261,10 @@ def test_an_array_gives_an_array():
     np.save("logits.npy", LOGITS)
     succeed("apply cal logits.npy -o out.npy")
     assert_close(np.load("out.npy"), EXPECTED)
+    calibrator = fastcal.calibrate(LOGITS, LABELS, "vector", from_logits=True)
+    calibrator.save("cal"), np.save("new.npy", LOGITS)
+    succeed("apply cal new.npy -o out.npy")
+    assert_close(np.load("out.npy"), calibrator.predict_proba(LOGITS))
 
 
 def test_class_names_stay_text():
