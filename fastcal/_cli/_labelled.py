@@ -24,7 +24,7 @@ def _typed(names: list[str]) -> list[Any]:
     """Return the classes as a Python user has them: numbers and booleans are not text."""
     if (keys := list(map(_names.key, names))) in (["false", "true"], ["true", "false"]):
         return [key == "true" for key in keys]
-    is_code = len(set(keys)) < len(keys) or any(re.match(r"0\d|\d{16}|L", name) for name in names)
+    is_code = len(set(keys)) < len(keys) or any(re.match(r"0\d|\d{16}|LABEL_", n) for n in names)
     return [*names] if is_code else _names.whole_numbers(names) or [*names]
 
 
