@@ -22,7 +22,7 @@ from fastcal.metrics._reading import (
 )
 from fastcal.ops import row_pass
 
-_LEVEL = 1e-3
+_LEVEL, _NEAR_CERTAIN = 1e-3, 0.9
 _SCREENED_ROWS, _SCREENED_SCORES, _FEWEST_SCREENED = 10_000, 2**20, 500
 _REGULAR_TIES = 20
 # These are odd, so that multiplying by them loses no bit.
@@ -97,10 +97,16 @@ def with_copies(rows: Predictions) -> Predictions:
         return rows
     if (some := _screened(rows)) is None or not _are_copies(*_columns(some)):
         return rows
-    ties, first, sizes, is_mixed = _ties(*_columns(rows)[:2])
-    # A large tie of mixed labels is a score that many rows share, such as a default.
-    is_shared = is_mixed & (sizes > 4 * np.median(sizes[sizes > 1]))
-    codes = np.where(is_shared[ties], len(first) + np.arange(len(ties)), ties)
+    keys, labels, forecasts, outcomes = _columns(rows)
+    ties, first, sizes, is_mixed = _ties(keys, labels)
+    # A far larger tie is a score that many rows share, such as 0, and is cut into sets of the usual
+    # size. It stays whole only if its one label was far from certain.
+    usual = int(np.median(sizes[sizes > 1]))
+    is_expected = np.where(outcomes, forecasts, 1 - forecasts)[first] > _NEAR_CERTAIN
+    is_shared = (sizes > 4 * usual) & (is_mixed | is_expected)
+    places = np.lexsort([labels, ties]).argsort()
+    starts = (sizes.cumsum() - sizes)[ties]
+    codes = np.where(is_shared[ties], places - (places - starts) % usual, starts)
     return rows.replace(clusters=as_tensor(codes).to(rows.labels.device))
 
 
@@ -114,6 +120,8 @@ def read_units(
     """As ``read``, for figures that allow for noise, to which copies of a row count once."""
     rows = found = read(probs, labels, options, stats, weighted)
     if rows.clusters is not None:
+        if len(rows) > 1 and rows.units == 1:
+            raise ValueError("clusters must have two names or more to show any noise, got one")
         return without_lone_clusters(rows)
     if not isinstance(probs, Predictions):
         with contextlib.suppress(ValueError):  # the metric will name the first bad row

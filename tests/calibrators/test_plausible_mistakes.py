@@ -97,6 +97,11 @@ def test_scikit_learns_scorers_are_right_or_refused(names):
     with pytest.raises(ValueError, match="classes must be sorted"):
         scorer(fit, probs, text)
     expected, order = metrics.nll(fit.predict_proba(probs), labels), np.argsort(names)
+    ours = peer.make_scorer(
+        lambda given, found: metrics.nll(found, given, classes=names),
+        response_method="predict_proba",
+    )
+    assert ours(fit, probs, text) == pytest.approx(expected)
     fit = TemperatureScaling().fit(probs[:, order], text, classes=sorted(names))
     assert scorer(fit, probs[:, order], text) == pytest.approx(-expected)
 

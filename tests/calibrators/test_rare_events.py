@@ -143,3 +143,14 @@ def test_a_few_dozen_common_events_are_repaired_as_well():
     assert labels.mean() > 0.1
     total = calibrate(truth / 3, labels).predict_proba(truth / 3)[:, 1].sum()
     assert total == pytest.approx(labels.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_clusters_of_unlike_risk_lose_nothing(classes):
+    random, sites = np.random.default_rng(0), np.arange(8).repeat(400)
+    logits = random.standard_normal((3200, classes))
+    logits[:, -1] += np.where(sites == 0, -1, -6)
+    labels = draw_labels(softmax(logits, 1), random)
+    logits[:, -1] -= 1.2
+    total = calibrate(logits, labels, from_logits=True, clusters=sites).predict_proba(logits).sum(0)
+    assert total[-1] == pytest.approx((labels == classes - 1).sum(), rel=0.1)

@@ -10,7 +10,12 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    RidgeClassifier,
+    RidgeClassifierCV,
+)
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -220,3 +225,12 @@ def test_groups_reach_an_inner_search_and_the_calibrators_folds():
     model = wrap(make_pipeline("passthrough", search), cv=2, method=Auto(cv=GroupKFold(3)))
     assert model.fit(X, y, groups=groups).estimator_[-1].best_score_ == expected
     assert "3 folds" in model.calibrator_.summary()
+
+
+def test_groups_reach_no_classifier_that_cannot_take_them():
+    class OwnFolds(KFold):
+        def split(self, X, y=None, groups=None):
+            return super().split(X)
+
+    model = wrap(RidgeClassifierCV(cv=OwnFolds(2)), cv=2).fit(*table(), groups=np.arange(150) // 5)
+    assert model.score(*table()) > 0.5

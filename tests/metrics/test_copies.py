@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
+import fastcal
 from fastcal.metrics import read, with_copies
 
 
@@ -43,8 +44,16 @@ def test_one_default_score_that_is_always_wrong_stays_evidence():
     assert clusters_of(probs, np.append(random.random(500) < probs[:500], [0] * 500)) is None
 
 
-def test_a_score_that_many_rows_share_is_not_one_cluster():
+@pytest.mark.parametrize(("score", "share", "sets"), [(0.5, 0.5, 40), (0, 0, 40), (0.5, 1, 1)])
+def test_a_score_that_many_rows_share_is_cut_into_sets_of_copies(score, share, sets):
     random = np.random.default_rng(0)
     probs = random.random(100)
-    labels = np.append((random.random(100) < probs).repeat(5), random.random(200) < 0.5)
-    assert len(set(clusters_of(np.append(probs.repeat(5), [0.5] * 200), labels))) == 300
+    labels = np.append(random.random(100) < probs, random.random(40) < share).repeat(5)
+    found = clusters_of(np.append(probs, [score] * 40).repeat(5), labels)
+    assert len(set(found)) == len(set(zip(found, labels, strict=True))) == 100 + sets
+
+
+@pytest.mark.parametrize("name", ["accuracy_interval", "ece_interval", "calibration_test"])
+def test_one_cluster_is_refused(name):
+    with pytest.raises(ValueError, match="clusters"):
+        getattr(fastcal.metrics, name)([0.2, 0.4, 0.6, 0.8], [0, 1, 0, 1], clusters=[7] * 4)

@@ -23,5 +23,4 @@ from fastcal.calibrators.base._scores import (
 from fastcal.calibrators.base._weights import (
     as_counts,
     with_relative_weights,
-    with_square_weights,
 )

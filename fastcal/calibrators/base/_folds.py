@@ -100,9 +100,10 @@ def dealt(
 
 def takes_groups(cv: Any) -> bool:
     """scikit-learn's splitters warn of groups that they do not use."""
-    kind = type(cv)
-    is_standard = kind.__module__.startswith("sklearn")
-    return "Group" in kind.__name__ if is_standard else hasattr(cv, "split")
+    if not hasattr(cv, "get_n_splits"):
+        return False
+    is_standard = cv.split.__module__.startswith("sklearn")
+    return not is_standard or any("Group" in kind.__name__ for kind in type(cv).__mro__)
 
 
 def split_by(cv: Any, rows: Predictions, sample: Predictions) -> Splits:

@@ -46,11 +46,17 @@ def refuse_probs_as_logits(rows: Predictions, is_vector: bool) -> None:
 
 def refuse_scorer_of_sorted_classes(classes: Array) -> None:
     """scikit-learn's scorers take the columns for sorted classes, and never ask the estimator."""
-    frame, module = inspect.currentframe(), "fastcal"
-    while frame and module.startswith(("fastcal", "sklearn")):
-        if module.startswith("sklearn.metrics") and classes.tolist() != sorted(classes.tolist()):
-            raise ValueError(
-                f"classes must be sorted for scikit-learn's scorers, got {classes.tolist()}. Sort "
-                "them and the scores' columns alike before the fit, or score with fastcal.metrics."
-            )
-        module, frame = frame.f_globals.get("__name__", ""), frame.f_back
+    frame, is_scored = inspect.currentframe(), False
+    while frame and (name := frame.f_globals.get("__name__", "")).startswith(
+        ("fastcal", "sklearn")
+    ):
+        if name.startswith("sklearn.metrics"):
+            metric, is_scored = getattr(frame.f_locals.get("self"), "_score_func", None), True
+            if metric and not str(getattr(metric, "__module__", "")).startswith("sklearn"):
+                return  # the caller's own metric may know the order
+        frame = frame.f_back
+    if is_scored and classes.tolist() != sorted(classes.tolist()):
+        raise ValueError(
+            f"classes must be sorted for scikit-learn's metrics, got {classes.tolist()}. Sort them "
+            "and the scores' columns alike before the fit, or score with fastcal.metrics."
+        )

@@ -22,32 +22,3 @@ def with_relative_weights(rows: Predictions) -> Predictions:
         return rows
     squares, totals = (rows.labels.bincount(x) for x in (rows.square_weights, rows.weights))
     return rows.replace(weights=rows.weights / (squares / totals)[totals > 0].min())
-
-
-def _design_effects(rows: Predictions, clusters: Tensor) -> Tensor:
-    """For each class, how much more its share varies over clusters than over independent rows."""
-    weights, squares = rows.row_weights, rows.square_weights
-
-    def weights_of(codes: Tensor) -> Tensor:
-        return codes.bincount(weights)[codes] * weights
-
-    def by_class(values: Tensor) -> Tensor:
-        return rows.labels.bincount(values, rows.classes)
-
-    alike = weights_of((clusters * rows.classes + rows.labels).unique(return_inverse=True)[1])
-    whole, shares, count = (
-        weights_of(clusters),
-        by_class(weights) / rows.total,
-        len(clusters.unique()),
-    )
-    clustered = by_class(alike) - 2 * shares * by_class(whole) + shares**2 * whole.sum()
-    independent = (1 - 2 * shares) * by_class(squares) + shares**2 * squares.sum()
-    return (clustered * count / max(count - 1, 1) / independent).nan_to_num(1, 1, 1).clamp(min=1)
-
-
-def with_square_weights(rows: Predictions) -> Predictions:
-    """Adds the statistic ``squares``: the squared weights, raised as far as clusters add noise."""
-    squares = rows.square_weights
-    if rows.clusters is not None:
-        squares = squares * _design_effects(rows, rows.clusters)[rows.labels]
-    return rows.replace(stats=rows.stats | {"squares": squares})

@@ -8,10 +8,5 @@ from fastcal.calibrators.linear._scaling import (
     StructuredVectorScaling,
     VectorScaling,
 )
-from fastcal.calibrators.linear._shrunk import (
-    ShrunkPlatt,
-    shrunk_lines,
-    summed,
-    tabulate,
-)
+from fastcal.calibrators.linear._shrunk import ShrunkPlatt, Table, design_effects, shrunk_lines
 from fastcal.calibrators.linear._temperature import TemperatureScaling

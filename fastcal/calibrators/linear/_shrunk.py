@@ -1,7 +1,7 @@
 """Platt scaling for few events: its line is drawn toward no change, as far as they leave doubt."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +11,13 @@ from scipy.special import expit, log_expit, softmax
 from torch import Tensor
 
 from fastcal._core import Array, Predictions, to_host
-from fastcal.calibrators.base import Scores, log_floor, with_square_weights
+from fastcal.calibrators.base import Scores, log_floor
 from fastcal.calibrators.linear._logistic import PlattScaling
 from fastcal.calibrators.linear._temperature import fit_temperature, underflow
 from fastcal.calibrators.solvers import Regressions, regress
 
 _CELLS, _FEWEST_CELLS = 4096, 128
+_BUNDLES = 509
 # The most that the slope is drawn toward 1. More would gain where only the intercept is off, and
 # lose where the slope is off by two standard errors.
 _SLOPE_PULL = 0.4
@@ -32,27 +33,53 @@ class Lines(NamedTuple):
     deviance: Array  # of no change. It is chi-square with two degrees of freedom if none is due.
 
 
-def tabulate(
-    rows: Predictions, odds: Tensor, classes: Tensor, centre: float = 0, scale: float = 1
-) -> Array:
-    """Sums over cells of the log-odds [N, R], which are all that the lines need. Tables add up.
+class Table:
+    """Sums over cells of some classes' log-odds, which are all that their lines need.
 
     The cells are narrowest within ``scale`` of ``centre``, and end at 40 times as far.
 
-    Returns:
-        [3, R, 2, cells]: weights, those times the log-odds, and squared weights, by outcome.
+    Attributes:
+        sums: [3, R, 2, cells]: weights, those times the log-odds, and squared weights, by outcome.
     """
-    cells = max(_CELLS // len(classes), _FEWEST_CELLS)
-    places = (odds - centre).div_(scale).asinh_().div_(math.asinh(40)).add_(1).mul_(cells / 2)
-    places = places.clamp_(0, cells - 1).long()
-    sets = 2 * torch.arange(len(classes), device=odds.device) + (rows.labels[:, None] == classes)
-    flat, weights = to_host(places.add_(sets * cells)).ravel(), rows.row_weights[:, None]
-    values = weights, weights * odds, rows.stats["squares"][:, None]
-    sums = [
-        np.bincount(flat, to_host(x.expand_as(odds)).ravel(), 2 * cells * len(classes))
-        for x in values
-    ]
-    return np.reshape(sums, (3, len(classes), 2, cells))
+
+    def __init__(self, classes: Tensor, centre: float = 0, scale: float = 1) -> None:
+        self.classes, self.centre, self.scale = classes, centre, scale
+        self.sums = np.zeros((3, len(classes), 2, max(_CELLS // len(classes), _FEWEST_CELLS)))
+
+    def add(self, rows: Predictions, odds: Tensor) -> None:
+        """Takes the log-odds [N, R] of some rows."""
+        cells, weights = self.sums.shape[-1], rows.row_weights[:, None]
+        places = (odds - self.centre).div_(self.scale).asinh_().div_(math.asinh(40))
+        places = places.add_(1).mul_(cells / 2).clamp_(0, cells - 1).long()
+        sets = 2 * torch.arange(len(self.classes), device=odds.device)
+        flat = to_host(places.add_((sets + (rows.labels[:, None] == self.classes)) * cells)).ravel()
+        columns = weights, weights * odds, rows.square_weights[:, None]
+        for sums, values in zip(self.sums, columns, strict=True):
+            np.add.at(sums.ravel(), flat, to_host(values.expand_as(odds)).ravel())
+
+
+def design_effects(forecasts: Iterable[tuple[Predictions, Tensor]], classes: Tensor) -> Array:
+    """How much more each class's residuals vary over clusters than over independent rows.
+
+    Args:
+        forecasts: Chunks of rows with their probabilities [N, C]. Their level may be off.
+        classes: The R classes to judge.
+
+    Returns:
+        [R, 1, 1], to multiply the squared weights of a :class:`Table` by.
+    """
+    sums, independent = np.zeros((2, _BUNDLES, len(classes))), np.full(len(classes), 1e-300)
+    for rows, probs in forecasts:
+        assert rows.clusters is not None
+        pair = torch.stack([(rows.labels[:, None] == classes).double(), probs[:, classes]])
+        # Bundles of clusters are as independent as the clusters, and far fewer.
+        for total, values in zip(sums, to_host(pair * rows.row_weights[:, None]), strict=True):
+            np.add.at(total, to_host(rows.clusters) % _BUNDLES, values)
+        independent += to_host(rows.square_weights @ (pair[0] - pair[1]).square())
+    (observed, expected), count = sums, np.count_nonzero(sums.any((0, 2)))
+    residuals = observed - expected * observed.sum(0) / (expected.sum(0) + 1e-300)
+    effects = np.square(residuals).sum(0) * count / max(count - 1, 1) / independent
+    return effects.clip(1)[:, None, None]
 
 
 def _total(cells: Array) -> Array:
@@ -89,7 +116,7 @@ def _intercepts(offsets: Array, weights: Array) -> Array:
 
 
 def shrunk_lines(table: Array, rising: bool = True) -> Lines:
-    """Fits each class of a table from :func:`tabulate`. If ``rising``, slopes are above 0."""
+    """Fits each class of the sums of a :class:`Table`. If ``rising``, slopes are above 0."""
     odds, weights, squares = _with_half_an_event(table)
     columns = np.stack([odds, np.ones_like(odds), _SIGNS + 0 * odds, weights], 1)
     cells = torch.from_numpy(columns).flatten(2)
@@ -118,11 +145,6 @@ def shrunk_lines(table: Array, rising: bool = True) -> Lines:
     return Lines(*(values.ravel() for values in found))
 
 
-def summed(rows: Predictions, table_of: Callable[[Predictions], Array]) -> Array:
-    tables: Iterable[Array] = map(table_of, with_square_weights(rows).chunks())
-    return sum(tables, np.zeros(()))
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class ShrunkPlatt(PlattScaling, name="shrunk_platt"):
     """What :class:`Auto` starts from when one of two classes is rare."""
@@ -146,10 +168,18 @@ class ShrunkPlatt(PlattScaling, name="shrunk_platt"):
         )
         low, high = float(ends.min()), float(ends.max())
         grid = min(max(0, low), high), max((high - low) / 40, 1e-12)
-
-        def table_of(chunk: Predictions) -> Array:
-            return tabulate(*self._open_odds(chunk), chunk.labels.new_ones(1), *grid)
-
-        slope, self.bias_, (self.deviance_,) = shrunk_lines(summed(examples, table_of), self.rising)
-        self.weight_ = slope[:, None]
+        table = Table(examples.labels.new_ones(1), *grid)
+        for chunk in examples.chunks():
+            table.add(*self._open_odds(chunk))
+        self._set_line(table)
+        if examples.clusters is not None:  # the first line gives the residuals
+            line = self._map().to(examples.labels.device)
+            forecasts = ((chunk, line(Scores.of(chunk))) for chunk in examples.chunks())
+            rarer = examples.labels.bincount(examples.weights, 2).argmin()[None]
+            table.sums[2] *= design_effects(forecasts, rarer)
+            self._set_line(table)
         return []
+
+    def _set_line(self, table: Table) -> None:
+        slope, self.bias_, (self.deviance_,) = shrunk_lines(table.sums, self.rising)
+        self.weight_ = slope[:, None]

@@ -32,7 +32,6 @@ from fastcal.calibrators.base import (
     tallied,
     with_relative_weights,
 )
-from fastcal.calibrators.linear import summed
 from fastcal.calibrators.selection._candidates import (
     Plan,
     is_wide,
@@ -235,7 +234,7 @@ class Auto(Calibrator, name="auto"):
             return
         tempered = self.calibrators_.get("temperature") or fit_copy(chosen, "temperature", rows)[0]
         maps = [each._map().to(classes.device) for each in (self, tempered)]
-        tables = summed(rows, lambda x: rare_tables(x, [f(Scores.of(x)) for f in maps], classes))
+        tables = rare_tables(rows, lambda x: [f(Scores.of(rows.take(x))) for f in maps], classes)
         self._lines_ = rare_lines(tables, classes, rows.classes)
         if rescaled := self.rare_classes_:
             self._reason_ = self._reason_.replace(_LEFT_ALONE, " That could be noise.") + (

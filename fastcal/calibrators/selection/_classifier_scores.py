@@ -59,7 +59,9 @@ def groups_name(estimator: Any) -> str | None:
         step, last = estimator.steps[-1]
         name = groups_name(last)
         return name and (name if get_config()["enable_metadata_routing"] else f"{step}__{name}")
-    return "groups" if takes_groups(getattr(estimator, "cv", None)) else None
+    is_search = hasattr(estimator, "estimator") and hasattr(estimator, "scoring")
+    can_take = is_search or get_config()["enable_metadata_routing"]
+    return "groups" if can_take and takes_groups(getattr(estimator, "cv", None)) else None
 
 
 def check_classes_are_seen(splits: list[Any], y: Array) -> None:
@@ -75,7 +77,8 @@ def check_classes_are_seen(splits: list[Any], y: Array) -> None:
         raise ValueError(
             f"cv holds out most rows of class {names[is_lost].tolist()[0]!r} from a classifier "
             "that never saw it, so their scores say nothing of the final one. If the rows are "
-            "sorted by class, pass a number as cv, or a splitter that shuffles or stratifies."
+            "sorted by class, pass a number as cv, or a splitter that shuffles or stratifies. If "
+            "the class lies in one group, no folds by group can calibrate it."
         )
 
 

@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Predictions
+from fastcal._core import Array, Predictions
 from fastcal.calibrators.base import (
     Calibrator,
     Identity,
     dealt,
     with_relative_weights,
-    with_square_weights,
 )
 from fastcal.calibrators.selection._candidates import Plan, named, plan, rare_classes, rare_event
 from fastcal.calibrators.selection._cross_validation import Folds, choose
@@ -41,8 +40,11 @@ def _blends(folds: Folds, each: Tensor) -> Tensor:
     if rows.classes == 2 or not len(classes := rare_classes(rows)):
         return probs
     tested = [probs, *(each[k] for k, name in enumerate(folds.members) if name == "temperature")]
-    rows = with_square_weights(rows)
-    tables = [rare_tables(rows.take(x), [p[x] for p in tested], classes) for x in folds.parts]
+
+    def table_of(fold: slice) -> Array:
+        return rare_tables(rows.take(fold), lambda x: [p[fold][x] for p in tested], classes)
+
+    tables = [table_of(part) for part in folds.parts]
     for fold, part in enumerate(folds.parts):
         lines = rare_lines(np.sum(tables[:fold] + tables[fold + 1 :], 0), classes, rows.classes)
         probs[part] = (

@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import chdtri, rel_entr
 
 from fastcal._core import Array, Predictions, to_host, two_columns
-from fastcal.calibrators.base import Calibrator, Scores, has_masks, log_floor, with_square_weights
+from fastcal.calibrators.base import Calibrator, Scores, has_masks, log_floor
 
 _BINS = (2, 5, 20)
 _LEVEL = 1e-3
@@ -19,7 +19,7 @@ def asks_for_reversal(rows: Predictions) -> bool:
     """Tests binned frequencies against their isotonic regression, by the likelihood ratio."""
     logs = Scores.of(rows).log_probs(-1e300)
     odds, hits = to_host(logs[:, 1] - logs[:, 0]), to_host(rows.labels)
-    weights, squares = map(to_host, (rows.row_weights, with_square_weights(rows).stats["squares"]))
+    weights, squares = map(to_host, (rows.row_weights, rows.square_weights))
     # Both classes have an equal say in the edges, or all events would share a bin.
     order = odds.argsort()
     shares = (weights / np.bincount(hits, weights)[hits])[order].cumsum()
@@ -32,6 +32,10 @@ def asks_for_reversal(rows: Predictions) -> bool:
         deviances = 2 * totals * (rel_entr(rates, rising) + rel_entr(1 - rates, 1 - rising))
         misses = (hits - rising[bins]) ** 2
         dispersions = np.bincount(bins, squares * misses) / np.bincount(bins, weights * misses)
+        if rows.clusters is not None:
+            errors = hits - rates[bins]
+            clustered = np.bincount(to_host(rows.clusters), weights * errors)
+            dispersions *= max(clustered @ clustered / (squares @ errors**2 + 1e-300), 1)
         if (deviances / dispersions).sum() > chdtri(count - 1, _LEVEL):
             return True
     return False

@@ -3,7 +3,8 @@
 A blend is chosen by its score on all rows, to which such a class adds next to nothing.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -12,16 +13,26 @@ from torch import Tensor
 
 from fastcal._core import Array, Predictions, to_host
 from fastcal.calibrators.binning import log_odds
-from fastcal.calibrators.linear import shrunk_lines, tabulate
+from fastcal.calibrators.linear import Table, design_effects, shrunk_lines
 
 _LIMIT = 40.0  # on log-odds, so that a rounded zero has no great leverage
 _LEVEL = 0.1  # the chance that any class of a calibrated model is rescaled
 
 
-def rare_tables(rows: Predictions, forecasts: Sequence[Tensor], classes: Tensor) -> Array:
-    """A table for each of the forecasts [N, C]."""
-    odds = (log_odds(probs)[:, classes].clamp_(-_LIMIT, _LIMIT) for probs in forecasts)
-    return np.stack([tabulate(rows, each, classes) for each in odds])
+def rare_tables(
+    rows: Predictions, forecasts: Callable[[slice], Sequence[Tensor]], classes: Tensor
+) -> Array:
+    """The sums of a table for each of the forecasts [N, C] that a slice of the rows has."""
+    tables: defaultdict[int, Table] = defaultdict(lambda: Table(classes))
+    for part in rows.slices():
+        for place, probs in enumerate(forecasts(part)):
+            odds = log_odds(probs)[:, classes].clamp_(-_LIMIT, _LIMIT)
+            tables[place].add(rows.take(part), odds)
+    sums = np.stack([table.sums for table in tables.values()])
+    if rows.clusters is not None:
+        firsts = ((rows.take(part), forecasts(part)[0]) for part in rows.slices())
+        sums[:, 2] *= design_effects(firsts, classes)
+    return sums
 
 
 def _score_statistics(table: Array) -> Array:
