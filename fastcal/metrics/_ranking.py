@@ -57,11 +57,12 @@ def auc_and_average_precision(rows: Predictions) -> tuple[float, float]:
             # Sinking the class's own rows below every score is quicker than taking them out.
             others = column.masked_fill(chunk.labels == classes[place], -math.inf)
             negatives[place] += _weight_above(others, chunk.weights, thresholds[place])
-    found, total = [], weights.sum()
-    for indices, counts in zip(members, negatives, strict=True):
+    found, totals = [], np.bincount(labels, weights)
+    for label, indices, counts in zip(classes, members, negatives, strict=True):
+        rest = totals[:label].sum() + totals[label + 1 :].sum()  # a difference could cancel
         (above, reaching), values, shares = to_host(counts), scores[indices], weights[indices]
         hits = shares[::-1].cumsum()[::-1][values.searchsorted(values)]
-        area = 1 - shares @ (above + reaching) / (2 * (total - hits[0]) * hits[0])
+        area = 1 - shares @ (above + reaching) / (2 * rest * hits[0])
         found.append((area, shares @ (hits / (hits + reaching)) / hits[0]))
     area, precision = np.mean(found, 0).tolist()
     return area, precision

@@ -111,3 +111,8 @@ def test_fisher_ratio_against_the_calinski_harabasz_score():
     features[0], labels[0] = math.nan, -100
     assert metrics.fisher_ratio(features, labels) == metrics.fisher_ratio(features[1:], labels[1:])
     assert metrics.fisher_ratio([1, 1, 2], ["a", "a", "b"]) == math.inf
+
+
+def test_auc_when_one_class_outweighs_the_other_by_far():
+    found = metrics.auc([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], sample_weight=[1, 1, 1e20, 1e20])
+    assert found == pytest.approx(0.75)

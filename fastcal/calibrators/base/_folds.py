@@ -103,7 +103,7 @@ def takes_groups(cv: Any) -> bool:
     if not hasattr(cv, "get_n_splits"):
         return False
     is_standard = cv.split.__module__.startswith("sklearn")
-    return not is_standard or any("Group" in kind.__name__ for kind in type(cv).__mro__)
+    return not is_standard or bool(cv.get_metadata_routing().consumes("split", ["groups"]))
 
 
 def split_by(cv: Any, rows: Predictions, sample: Predictions) -> Splits:
