@@ -83,6 +83,7 @@ def _table(
 ) -> metrics.ReliabilityBins:
     if binning is None and end is not None:
         bins, binning = rare_bins(next(rows.pairs("positive")), bins), "mass"
+    rows = rows.replace(clusters=None) if rows.units == 1 else rows  # the metric would refuse it
     return metrics.reliability_bins(
         rows, rows.labels, bins=bins, binning=binning or "width", confidence=confidence
     )
@@ -228,6 +229,8 @@ def reliability_diagram(
         if smooth:
             along = View() if bandwidth else view
             points = smooth_curve(pairs, along, bandwidth or suited_bandwidth(pairs), coverage)
+        if rows.clusters is not None and rows.units == 1:  # one cluster shows none of its noise
+            points = *points[:2], np.zeros_like(points[0]), np.ones_like(points[0])
         error = _error(rows, smooth, bins, binning)
         # A class or group keeps its colour from model to model, and a model its dashes.
         style = {"ls": _STYLES[models.index(names[:-1]) % 4], "color": colours.get(names[-1:])}

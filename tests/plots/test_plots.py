@@ -158,6 +158,16 @@ def test_counts_add_observations_and_copies_do_not(ax, smooth):
     np.testing.assert_array_equal(counted.counts, 4 * once.counts)
 
 
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_group_of_one_cluster_could_be_anywhere(ax, smooth):
+    clusters = np.maximum(np.arange(600) // 2, 20)
+    curves = plots.reliability_diagram(
+        PROBS, LABELS, ax=ax, groups=clusters > 20, clusters=clusters, smooth=smooth
+    ).curves
+    assert (curves[False].high - curves[False].low == 1).all()
+    assert (curves[True].high - curves[True].low).min() < 0.3
+
+
 def test_names_stay_text(ax):
     labels, (left, middle, right) = np.array(NAMES)[LABELS], ax.figure.subplots(1, 3)
     plots.reliability_diagram(PROBS, labels, ax=ax, classes=NAMES, level="marginal")

@@ -73,10 +73,13 @@ def test_copies_count_once(classes):
     )
 
 
-def test_one_cluster_proves_nothing():
-    report = fastcal.report(*model(200, 2, 3)[:2], clusters=[7] * 200)
-    assert "with 1 cluster it is too early to tell" in report.verdict
-    assert "<svg" in report.to_html()
+def test_two_clusters_prove_nothing_and_one_is_refused():
+    probs, labels, _ = model(200, 2, 3)
+    report = fastcal.report(probs, labels, clusters=np.arange(200) % 2)
+    assert "with 2 clusters it is too early to tell" in report.verdict
+    assert "No repair was tried" in report.to_html()
+    with pytest.raises(ValueError, match="clusters must have two names"):
+        fastcal.report(probs, labels, clusters=[7] * 200)
 
 
 def test_the_next_call_runs_and_repairs():
