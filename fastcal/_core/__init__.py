@@ -47,6 +47,7 @@ from fastcal._core._predictions import BINNED_LEVELS, Pairs, Predictions, row_sl
 from fastcal._core._progress import LateProgress, progress_bar
 from fastcal._core._reading import (
     MOST_COUNTED,
+    are_class_weights,
     check_has_rows,
     class_names,
     read_scores,

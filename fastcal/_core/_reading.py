@@ -124,6 +124,16 @@ def read_weights(sample_weight: object, shape: tuple[int, ...], wait: bool = Tru
     return weights
 
 
+def are_class_weights(weights: Array, labels: Array) -> bool:
+    """Whether the weights differ between classes and never within one, as after resampling."""
+    names, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return bool(
+        len(names) < len(labels) / 2
+        and (weights == weights[first][codes]).all()
+        and 0 < weights.min() < weights.max()
+    )
+
+
 def _read_counts(counts: object, shape: tuple[int, ...]) -> Tensor:
     given = one_per_row("counts", as_number_tensor("counts", counts), shape).double()
     if not (is_good := (given >= 0) & (given == given.round()) & given.isfinite()).all():

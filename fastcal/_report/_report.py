@@ -15,6 +15,7 @@ from fastcal._core import (
     Data,
     Predictions,
     Seed,
+    are_class_weights,
     as_floats,
     as_numbers,
     class_names,
@@ -22,6 +23,7 @@ from fastcal._core import (
     one_per_row,
     plain_torch,
     read_weights,
+    to_host,
     write_bytes,
 )
 from fastcal._report._findings import Settings, find
@@ -75,10 +77,10 @@ def _weights_as_counts(rows: Predictions, sample_weight: Data | None) -> Predict
     if (given := read_weights(sample_weight, rows.shape)) is None:
         return None
     given = given.to(rows.labels.device)[slice(None) if rows.kept is None else rows.kept]
-    is_whole = bool((given == given.round()).all())
-    return (
-        rows.replace(counts=given) if is_whole and len(rows) < given.sum() <= MOST_COUNTED else None
-    )
+    is_whole = bool((given == given.round()).all()) and len(rows) < given.sum() <= MOST_COUNTED
+    if not is_whole or are_class_weights(to_host(given), to_host(rows.labels)):
+        return None
+    return rows.replace(counts=given)
 
 
 class Report:

@@ -53,7 +53,9 @@ def test_undersampled_negatives_are_no_alarm():
     kinds = []
     for seed in range(8):
         probs, labels, _, weights = undersampled(0.01, seed)
-        kinds.append(found(probs, labels, sample_weight=weights / 3)["verdict"]["kind"])
+        report = found(probs, labels, sample_weight=weights)
+        assert report["kind_if_counts"] is None
+        kinds.append(report["verdict"]["kind"])
     assert kinds.count("undetected") >= 6  # at a false alarm rate of 7%, fewer has a chance of 1%
 
 

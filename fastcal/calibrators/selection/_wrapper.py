@@ -11,7 +11,15 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from typing_extensions import Self
 
-from fastcal._core import Array, LateProgress, Seed, read_weights, to_host, warn_caller
+from fastcal._core import (
+    Array,
+    LateProgress,
+    Seed,
+    are_class_weights,
+    read_weights,
+    to_host,
+    warn_caller,
+)
 from fastcal.calibrators.base import Calibrator
 from fastcal.calibrators.selection._calibrate import make
 from fastcal.calibrators.selection._classifier_scores import (
@@ -31,12 +39,7 @@ def _weights(given: Any, y: Array) -> Array | None:
 
 
 def _warn_if_by_class(weights: Array, y: Array) -> None:
-    names, first, codes = np.unique(y, return_index=True, return_inverse=True)
-    if (
-        len(names) < len(y) / 2
-        and (weights == weights[first][codes]).all()
-        and 0 < weights.min() < weights.max()
-    ):
+    if are_class_weights(weights, y):
         warn_caller(
             "sample_weight depends on the class alone, so the probabilities are for a population "
             "with the weighted class shares. If the weights only balance the classes for training, "
