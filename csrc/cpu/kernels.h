@@ -3,8 +3,9 @@
 // cannot swap a shared function for a copy that the processor does not run.
 #pragma once
 
+#include "cdf_problems.h"
 #include "math/pair_kernel.h"
-#include "problems.h"
+#include "pair_problems.h"
 #include "score_problems.h"
 
 namespace fastcal::cpu {

@@ -99,13 +99,14 @@ __global__ void __launch_bounds__(kBlock, (kResidentBlocks<Family, T, 3>))
 
 void cdf_backward(const Context& context, const CdfProblem& problem,
                   const CdfGradients& gradients) {
-  const Launcher launcher(context);
-  std::vector<Matrix> matrices(gradients.params, gradients.params + kMaxParams);
-  if (!is_loss(problem.readout)) matrices.push_back(gradients.upstream);
-  const BackwardArgs args{problem, gradients, layout_for(problem, matrices)};
-  visit_problem(problem, [&](auto family, auto zero, auto readout) {
-    launcher.launch(backward_kernel<decltype(family), decltype(zero), decltype(readout)::value>,
-                    row_blocks(problem, args.layout), args);
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    std::vector<Matrix> matrices(gradients.params, gradients.params + kMaxParams);
+    if (!is_loss(problem.readout)) matrices.push_back(gradients.upstream);
+    const BackwardArgs args{problem, gradients, layout_for(problem, matrices)};
+    visit_problem(problem, [&](auto family, auto zero, auto readout) {
+      launcher.launch(backward_kernel<decltype(family), decltype(zero), decltype(readout)::value>,
+                      row_blocks(problem, args.layout), args);
+    });
   });
 }
 

@@ -106,21 +106,22 @@ __global__ void __launch_bounds__(kBlock) total_kernel(const ForwardArgs args) {
 }  // namespace
 
 void cdf_forward(const Context& context, const CdfProblem& problem, const CdfOutputs& outputs) {
-  const Launcher launcher(context);
-  std::vector<Matrix> matrices;
-  if (!is_loss(problem.readout)) matrices.push_back({outputs.values, problem.classes});
-  ForwardArgs args{problem, outputs, layout_for(problem, matrices), 0, nullptr};
-  args.blocks = row_blocks(problem, args.layout);
-  if (outputs.total) {
-    const bool alone = problem.rows <= kMaxTurnsAlone * args.layout.rows_per_block();
-    args.blocks = alone ? 1 : std::min(args.blocks, kMaxLossBlocks);
-    if (!alone) args.partials = launcher.allocate<double>(2 * args.blocks);
-  }
-  visit_problem(problem, [&](auto family, auto zero, auto readout) {
-    using T = decltype(zero);
-    launcher.launch(forward_kernel<decltype(family), T, decltype(readout)::value>, args.blocks,
-                    args);
-    if (args.partials) launcher.launch(total_kernel<T>, 1, args);
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    std::vector<Matrix> matrices;
+    if (!is_loss(problem.readout)) matrices.push_back({outputs.values, problem.classes});
+    ForwardArgs args{problem, outputs, layout_for(problem, matrices), 0, nullptr};
+    args.blocks = row_blocks(problem, args.layout);
+    if (outputs.total) {
+      const bool alone = problem.rows <= kMaxTurnsAlone * args.layout.rows_per_block();
+      args.blocks = alone ? 1 : std::min(args.blocks, kMaxLossBlocks);
+      if (!alone) args.partials = launcher.allocate<double>(2 * args.blocks);
+    }
+    visit_problem(problem, [&](auto family, auto zero, auto readout) {
+      using T = decltype(zero);
+      launcher.launch(forward_kernel<decltype(family), T, decltype(readout)::value>, args.blocks,
+                      args);
+      if (args.partials) launcher.launch(total_kernel<T>, 1, args);
+    });
   });
 }
 

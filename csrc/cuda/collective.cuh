@@ -34,6 +34,17 @@ FASTCAL_DEVICE void store_wide(T* target, const Pack<T, Count>& pack) {
   }
 }
 
+// The shared memory that the launch asked for.
+template <class T>
+FASTCAL_DEVICE T* dynamic_shared() {
+#ifdef __CUDACC__
+  extern __shared__ uint4 shared_words[];
+  return reinterpret_cast<T*>(shared_words);
+#else
+  return static_cast<T*>(emulation::dynamic_shared);
+#endif
+}
+
 struct Sum {
   template <class T>
   FASTCAL_DEVICE T operator()(T a, T b) const {

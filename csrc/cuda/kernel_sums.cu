@@ -46,7 +46,9 @@ void solve(const Launcher& launcher, const KernelSumProblem& problem) {
 }  // namespace
 
 void kernel_sums(const Context& context, const KernelSumProblem& problem) {
-  (problem.points.is_double ? solve<double> : solve<float>)(Launcher(context), problem);
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    (problem.points.is_double ? solve<double> : solve<float>)(launcher, problem);
+  });
 }
 
 }  // namespace fastcal::cuda

@@ -221,7 +221,9 @@ template void median_of_distances(const Launcher&, Points<double>, Distance, con
                                   int64_t, double*);
 
 void median_distance(const Context& context, const MedianProblem& problem) {
-  (problem.points.is_double ? solve<double> : solve<float>)(Launcher(context), problem);
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    (problem.points.is_double ? solve<double> : solve<float>)(launcher, problem);
+  });
 }
 
 }  // namespace fastcal::cuda

@@ -45,12 +45,13 @@ __global__ void __launch_bounds__(kBlock) row_gradient_kernel(const GradientArgs
 }  // namespace
 
 void row_gradient(const Context& context, const Rows& rows, const RowGradients& gradients) {
-  const Launcher launcher(context);
-  if (rows.count == 0) return;
-  const int group = threads_per_row(rows.scores, 32);
-  visit_dtype(rows.scores.dtype, [&](auto stored) {
-    launcher.launch(row_gradient_kernel<decltype(stored)>, blocks_for_rows(rows.count, group),
-                    GradientArgs{rows, gradients, group});
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    if (rows.count == 0) return;
+    const int group = threads_per_row(rows.scores, 32);
+    visit_dtype(rows.scores.dtype, [&](auto stored) {
+      launcher.launch(row_gradient_kernel<decltype(stored)>, blocks_for_rows(rows.count, group),
+                      GradientArgs{rows, gradients, group});
+    });
   });
 }
 

@@ -160,16 +160,17 @@ __global__ void __launch_bounds__(kBlock, 2) row_pass_kernel(const PassArgs args
 }  // namespace
 
 void row_pass(const Context& context, const Rows& rows, const RowOutputs& outputs) {
-  const Launcher launcher(context);
-  if (rows.count == 0) return;
-  visit_rows(rows, [&](auto stored, auto reading) {
-    using Stored = decltype(stored);
-    constexpr Reading R = decltype(reading)::value;
-    // Two steps or more for each thread, since merging the group costs about as much as a step.
-    const int group = threads_per_row(rows.scores, 4 * kPerStep<Stored, ComputeType<Stored, R>>);
-    launcher.launch(
-        group == 1 ? row_pass_kernel<Stored, R, true> : row_pass_kernel<Stored, R, false>,
-        blocks_for_rows(rows.count, group), PassArgs{rows, outputs, group});
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    if (rows.count == 0) return;
+    visit_rows(rows, [&](auto stored, auto reading) {
+      using Stored = decltype(stored);
+      constexpr Reading R = decltype(reading)::value;
+      // Two steps or more for each thread, since merging the group costs about as much as a step.
+      const int group = threads_per_row(rows.scores, 4 * kPerStep<Stored, ComputeType<Stored, R>>);
+      launcher.launch(
+          group == 1 ? row_pass_kernel<Stored, R, true> : row_pass_kernel<Stored, R, false>,
+          blocks_for_rows(rows.count, group), PassArgs{rows, outputs, group});
+    });
   });
 }
 

@@ -95,9 +95,10 @@ void solve(const Launcher& launcher, const SmmdProblem& problem, LevelShape shap
 }  // namespace
 
 void smmd(const Context& context, const SmmdProblem& problem) {
-  const Launcher launcher(context);
-  visit_level(problem, [&](auto zero, auto rows, LevelShape shape) {
-    solve<decltype(zero), decltype(rows)>(launcher, problem, shape);
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    visit_level(problem, [&](auto zero, auto rows, LevelShape shape) {
+      solve<decltype(zero), decltype(rows)>(launcher, problem, shape);
+    });
   });
 }
 

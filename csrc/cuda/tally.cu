@@ -44,17 +44,18 @@ __global__ void __launch_bounds__(kBlock) join_splits_kernel(const JoinArgs args
 template <class Fill>
 void tally_in_splits(const Context& context, const BinTotals& totals, int64_t rows, int64_t wanted,
                      Fill fill) {
-  const Launcher launcher(context);
-  if (rows == 0) return;
-  const int64_t size = size_of(totals);
-  const int64_t count = std::min({wanted, rows / kLeastRows, kMostSums / size});
-  if (count <= 1) return fill(launcher, Splits{totals, 1, totals.sums});
-  const Splits splits{totals, count,
-                      launcher.zero(launcher.allocate<double>(count * size), count * size)};
-  fill(launcher, splits);
-  int group = 1;
-  while (group < kBlock && 8 * group < count) group *= 2;
-  launcher.launch(join_splits_kernel, blocks_for_rows(size, group), JoinArgs{splits, group});
+  Launcher::queue(context, [&](const Launcher& launcher) {
+    if (rows == 0) return;
+    const int64_t size = size_of(totals);
+    const int64_t count = std::min({wanted, rows / kLeastRows, kMostSums / size});
+    if (count <= 1) return fill(launcher, Splits{totals, 1, totals.sums});
+    const Splits splits{totals, count,
+                        launcher.zero(launcher.allocate<double>(count * size), count * size)};
+    fill(launcher, splits);
+    int group = 1;
+    while (group < kBlock && 8 * group < count) group *= 2;
+    launcher.launch(join_splits_kernel, blocks_for_rows(size, group), JoinArgs{splits, group});
+  });
 }
 
 struct TallyArgs {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "math/number.h"
-#include "problems.h"
+#include "pair_problems.h"
 
 namespace fastcal {
 

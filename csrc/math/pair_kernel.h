@@ -6,7 +6,7 @@
 #pragma once
 
 #include "math/elementary.h"
-#include "problems.h"
+#include "pair_problems.h"
 
 namespace fastcal {
 

@@ -17,7 +17,7 @@ from fastcal.ops import _extension
 from fastcal.ops._fused import FusedOp, Shortcut, Signature, address, is_last_backward, kernels_for
 from fastcal.reference import FAMILIES
 
-# In the order of csrc/problems.h and csrc/math/families.h.
+# In the order of csrc/cdf_problems.h and csrc/math/families.h.
 _READOUTS = {"probs": 0, "log_probs": 1, "nll": 2, "penalty": 3}
 _FAMILY_INDEX = {name: index for index, name in enumerate(FAMILIES)}
 _LOSSES = ("nll", "penalty")

@@ -7,7 +7,7 @@ from torch import Tensor
 from fastcal._core import check_floats, check_number
 from fastcal.ops._fused import is_readable
 
-# In the order of csrc/problems.h.
+# In the order of csrc/pair_problems.h.
 LEVELS = ("canonical", "top_label", "marginal")
 KERNELS = ("rbf", "laplacian", "manhattan_laplacian")
 DISTANCES = ("euclidean", "manhattan")

@@ -22,19 +22,26 @@ struct dim3 {
   unsigned x;
   explicit dim3(unsigned x = 1) : x(x) {}
 };
-inline dim3 threadIdx, blockIdx, gridDim;
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-// Kernels and memsets so far. Tests read it through ctypes.
-extern "C" [[gnu::visibility("default")]] int64_t emulated_launches;
+// Tests reach these through ctypes. The first counts kernels and memsets, and the others describe
+// the device, which starts as an H100.
+extern "C" {
+[[gnu::visibility("default")]] extern int64_t emulated_launches;
+[[gnu::visibility("default")]] extern int emulated_architecture, emulated_shared_limit;
+}
 
 namespace emulation {
 
 enum class Scope { kWarp, kBlock };
 
+inline void* dynamic_shared;
+
 // Waits for the other threads in scope, and gives what each of them brought.
 const uint64_t* exchange(Scope scope, uint64_t value);
 bool any(Scope scope, bool value);
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+void run_grid(unsigned blocks, unsigned threads, size_t shared_bytes,
+              const std::function<void()>& kernel);
 void require(bool condition, const char* otherwise);
 
 }  // namespace emulation
@@ -95,13 +102,37 @@ inline cudaError_t cudaMemsetAsync(void* memory, int byte, size_t size, cudaStre
   return cudaSuccess;
 }
 
+enum cudaDeviceAttr { cudaDevAttrMaxSharedMemoryPerBlockOptin };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+struct cudaFuncAttributes {
+  int ptxVersion;
+  size_t sharedSizeBytes;
+};
+
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
+  *value = emulated_shared_limit;
+  return cudaSuccess;
+}
+
 template <class Args>
-cudaError_t cudaLaunchKernel(void (*kernel)(Args), dim3 grid, dim3 block, void** args, size_t,
-                             cudaStream_t) {
-  if (grid.x == 0 || grid.x >> 31 || block.x == 0 || block.x > 1024) {
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (*)(Args)) {
+  *attributes = {emulated_architecture, 0};
+  return cudaSuccess;
+}
+
+template <class Args>
+cudaError_t cudaFuncSetAttribute(void (*)(Args), cudaFuncAttribute, int) {
+  return cudaSuccess;
+}
+
+template <class Args>
+cudaError_t cudaLaunchKernel(void (*kernel)(Args), dim3 grid, dim3 block, void** args,
+                             size_t shared_bytes, cudaStream_t) {
+  if (grid.x == 0 || grid.x >> 31 || block.x == 0 || block.x > 1024 ||
+      shared_bytes > size_t(emulated_shared_limit)) {
     return cudaErrorInvalidConfiguration;
   }
   ++emulated_launches;
-  emulation::run_grid(grid.x, block.x, [&] { kernel(*static_cast<Args*>(args[0])); });
+  emulation::run_grid(grid.x, block.x, shared_bytes, [&] { kernel(*static_cast<Args*>(args[0])); });
   return cudaSuccess;
 }

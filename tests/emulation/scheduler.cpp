@@ -17,6 +17,7 @@
 #endif
 
 int64_t emulated_launches = 0;
+int emulated_architecture = 90, emulated_shared_limit = 227 * 1024;
 
 namespace emulation {
 namespace {
@@ -166,12 +167,16 @@ bool any(Scope scope, bool value) {
   return std::count(values, values + size_of(scope), 1) > 0;
 }
 
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+void run_grid(unsigned blocks, unsigned threads, size_t shared_bytes,
+              const std::function<void()>& kernel) {
   require(threads % kWarp == 0, "only whole warps are emulated");
   gridDim.x = blocks;
-  block_size = threads;
+  blockDim.x = block_size = threads;
   current_kernel = &kernel;
   for (const unsigned block : in_random_order(blocks)) {
+    // Its exact size lets the sanitizer see a stray access, and its NaNs show an early read.
+    std::vector<unsigned char> shared(shared_bytes, 0xff);
+    dynamic_shared = shared.data();
     blockIdx.x = block;
     run_block();
   }
