@@ -15,10 +15,6 @@ namespace cpu {
 void median_distance(const Context&, const MedianProblem&);
 void kernel_sums(const Context&, const KernelSumProblem&);
 void smmd(const Context&, const SmmdProblem&);
-void row_pass(const Context&, const Rows&, const RowOutputs&);
-void row_gradient(const Context&, const Rows&, const RowGradients&);
-void tally(const Context&, const TallyProblem&);
-void class_tally(const Context&, const ClassTallyProblem&);
 void agreement(const Context&, const AgreementProblem&);
 void quadrant_sums(const Context&, const QuadrantProblem&);
 void transport(const Context&, const TransportProblem&);
@@ -33,10 +29,6 @@ namespace cuda {
 void median_distance(const Context&, const MedianProblem&);
 void kernel_sums(const Context&, const KernelSumProblem&);
 void smmd(const Context&, const SmmdProblem&);
-void row_pass(const Context&, const Rows&, const RowOutputs&);
-void row_gradient(const Context&, const Rows&, const RowGradients&);
-void tally(const Context&, const TallyProblem&);
-void class_tally(const Context&, const ClassTallyProblem&);
 }  // namespace cuda
 
 }  // namespace fastcal

@@ -4,59 +4,16 @@
 #include "math/families.h"
 #include "python/call.h"
 #include "python/cdf.h"
+#include "python/scores.h"
 
 namespace fastcal::python {
 namespace {
 
 using PointsArg = std::tuple<bool, int64_t, int64_t, int64_t, Address>;
 
-// The data, its type, the classes and their stride, and each axis of rows as a size and a stride.
-using ViewArg =
-    std::tuple<Address, int, int64_t, int64_t, std::vector<std::pair<int64_t, int64_t>>>;
-// The fields of Rows and of BinTotals, in order.
-using RowsArg = std::tuple<ViewArg, int, bool, double, int64_t, int64_t, Address, Address, int64_t>;
-using TotalsArg = std::tuple<int64_t, int64_t, int, Address>;
-// Whether the fields are float64, and the address of each that is wanted.
-using FieldsArg = std::pair<bool, std::vector<std::pair<int, Address>>>;
-
 PointBatch to_points(const PointsArg& arg) {
   const auto& [is_double, batch, count, dim, values] = arg;
   return {is_double, batch, count, dim, pointer(values)};
-}
-
-ScoreView to_view(const ViewArg& arg) {
-  const auto& [data, dtype, classes, class_stride, axes] = arg;
-  if (axes.empty() || axes.size() > kMaxRowAxes) throw py::value_error("too many axes, or none");
-  ScoreView view{pointer(data), Dtype(dtype), classes, class_stride, int(axes.size()), {}, {}};
-  for (int axis = 0; axis < view.axes; ++axis) {
-    std::tie(view.sizes[axis], view.strides[axis]) = axes[axis];
-  }
-  return view;
-}
-
-Rows to_rows(const RowsArg& arg) {
-  const auto& [view, reading, positive_only, inverse_temperature, count, first, index, labels,
-               ignore_index] = arg;
-  return {to_view(view),
-          Reading(reading),
-          positive_only,
-          inverse_temperature,
-          count,
-          first,
-          pointer<int64_t>(index),
-          pointer<int64_t>(labels),
-          ignore_index};
-}
-
-RowOutputs to_fields(const FieldsArg& arg) {
-  RowOutputs outputs{arg.first, {}};
-  for (const auto& [field, address] : arg.second) outputs.fields[field] = pointer(address);
-  return outputs;
-}
-
-BinTotals to_totals(const TotalsArg& arg) {
-  const auto& [sets, bins, fields, sums] = arg;
-  return {sets, bins, fields, pointer<double>(sums)};
 }
 
 template <auto MedianDistance, auto KernelSums, auto Smmd>
@@ -80,32 +37,6 @@ void define_pair_sums(py::module_ module) {
         SmmdProblem{is_double, rows, classes, pointer(probs), pointer<int64_t>(labels),
                     ignore_index, Level(level), Kernel(kernel), pointer<double>(bandwidth),
                     pointer(loss), pointer(gradient)});
-  });
-}
-
-template <auto RowPass, auto RowGradient, auto Tally, auto ClassTally>
-void define_score_passes(py::module_ module) {
-  module.def("row_pass",
-             [](const ContextArg& context, const RowsArg& rows, const FieldsArg& fields) {
-               run(RowPass, context, to_rows(rows), to_fields(fields));
-             });
-  module.def("row_gradient",
-             [](const ContextArg& context, const RowsArg& rows, const FieldsArg& saved,
-                const FieldsArg& upstream, const ViewArg& gradient) {
-               run(RowGradient, context, to_rows(rows),
-                   RowGradients{to_fields(saved), to_fields(upstream), to_view(gradient)});
-             });
-  module.def("tally", [](const ContextArg& context, int64_t count, Address forecasts,
-                         Address outcomes, Address weights, Address sets, const TotalsArg& totals) {
-    run(Tally, context,
-        TallyProblem{count, pointer<double>(forecasts), pointer<uint8_t>(outcomes),
-                     pointer<double>(weights), pointer<int64_t>(sets), to_totals(totals)});
-  });
-  module.def("class_tally", [](const ContextArg& context, const RowsArg& rows, Address maximum,
-                               Address confidence, Address weights, const TotalsArg& totals) {
-    run(ClassTally, context,
-        ClassTallyProblem{to_rows(rows), pointer<double>(maximum), pointer<double>(confidence),
-                          pointer<double>(weights), to_totals(totals)});
   });
 }
 
@@ -140,16 +71,13 @@ PYBIND11_MODULE(FASTCAL_MODULE, module) {
   using namespace fastcal;
   using namespace fastcal::python;
   define_pair_sums<cpu::median_distance, cpu::kernel_sums, cpu::smmd>(module.def_submodule("cpu"));
-  define_score_passes<cpu::row_pass, cpu::row_gradient, cpu::tally, cpu::class_tally>(
-      module.attr("cpu"));
   define_cpu_only(module.attr("cpu"));
 #ifdef FASTCAL_WITH_CUDA
   define_pair_sums<cuda::median_distance, cuda::kernel_sums, cuda::smmd>(
       module.def_submodule("cuda"));
-  define_score_passes<cuda::row_pass, cuda::row_gradient, cuda::tally, cuda::class_tally>(
-      module.attr("cuda"));
 #endif
   define_cdf(module);
+  define_scores(module);
   module.def("supported_isas", cpu::supported_isas);
   module.def("active_isa", cpu::active_isa);
   module.def("select_isa", cpu::select_isa);

@@ -2,7 +2,7 @@
 // backend's device. The orders of the enums are shared with fastcal/ops/_row_pass.py and _tally.py.
 #pragma once
 
-#include <cstdint>
+#include "context.h"
 
 namespace fastcal {
 
@@ -98,5 +98,19 @@ struct ClassTallyProblem {
   const double* weights;               // [count] or null; ignored rows must weigh 0
   BinTotals totals;
 };
+
+namespace cpu {
+void row_pass(const Context&, const Rows&, const RowOutputs&);
+void row_gradient(const Context&, const Rows&, const RowGradients&);
+void tally(const Context&, const TallyProblem&);
+void class_tally(const Context&, const ClassTallyProblem&);
+}  // namespace cpu
+
+namespace cuda {
+void row_pass(const Context&, const Rows&, const RowOutputs&);
+void row_gradient(const Context&, const Rows&, const RowGradients&);
+void tally(const Context&, const TallyProblem&);
+void class_tally(const Context&, const ClassTallyProblem&);
+}  // namespace cuda
 
 }  // namespace fastcal
