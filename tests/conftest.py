@@ -46,6 +46,13 @@ def cpu_kernels(request):
         yield
 
 
+@pytest.fixture(params=["emulated_cuda", "cuda"])
+def cuda_device(request):
+    """Runs a test on the CUDA kernels."""
+    with running_on(request.param) as device:
+        yield device
+
+
 @pytest.fixture(params=[*KERNELS, "reference"])
 def engine_device(request):
     """Runs a test on every kernel and on the twins."""

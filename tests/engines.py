@@ -1,6 +1,7 @@
 """Everything that can run an op, so that one test checks them all."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.util
 import os
@@ -48,6 +49,12 @@ def emulated_module():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def emulated(name):
+    """A variable of tests/emulation/cuda_runtime.h, whose `value` can be read and set."""
+    kind = ctypes.c_int64 if name == "launches" else ctypes.c_int
+    return kind.in_dll(ctypes.CDLL(emulated_module().__file__), f"emulated_{name}")
 
 
 @contextlib.contextmanager
