@@ -2,6 +2,7 @@
 #pragma once
 
 #include "context.h"
+#include "score_problems.h"
 
 namespace fastcal {
 
@@ -11,15 +12,17 @@ constexpr int kMaxParams = 3;
 struct Matrix {
   void* data;
   int64_t stride;
+  Dtype dtype;
 };
 
 // What is made of the normalised CDFs. The order is shared with fastcal/ops/_cdf_kernels.py.
 enum class Readout { kProbs, kLogProbs, kNll, kPenalty };
 
+// It is computed in float64 if its parameters are, and otherwise in float32. Only the parameters
+// and their gradients may be narrower than that.
 struct CdfProblem {
   int family;
   Readout readout;
-  bool is_double;
   bool raw;  // positive parameters come as logarithms, still to be bounded
   int64_t rows, classes;
   double t0;
@@ -28,6 +31,8 @@ struct CdfProblem {
   int64_t ignore_index;
   const void* anchors;  // [anchor_count], repeated down the rows, for kPenalty
   int64_t anchor_count;
+
+  bool is_double() const { return params[0].dtype == Dtype::kFloat64; }
 };
 
 struct CdfOutputs {
@@ -43,8 +48,10 @@ struct CdfGradients {
   const void* weight;  // [1] or null, as the forward pass wrote it
   // Null, or what a forward pass with `factors` wrote; then `params` are contiguous and not raw.
   const void *probs, *factors;
-  Matrix params[kMaxParams];
-  void* anchors;  // [rows] or null
+  Matrix params[kMaxParams];  // with one stride
+  void* anchors;              // [rows] or null
+  // `params` are as cdf_nll_with_gradient left them, so an upstream gradient of 1 changes nothing.
+  bool holds_unit_gradient;
 };
 
 namespace cpu {
@@ -58,6 +65,8 @@ void cdf_nll_with_gradient(const Context&, const CdfProblem&, const CdfOutputs&,
 namespace cuda {
 void cdf_forward(const Context&, const CdfProblem&, const CdfOutputs&);
 void cdf_backward(const Context&, const CdfProblem&, const CdfGradients&);
+void cdf_nll_with_gradient(const Context&, const CdfProblem&, const CdfOutputs&,
+                           const CdfGradients&);
 }  // namespace cuda
 
 }  // namespace fastcal

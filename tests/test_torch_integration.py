@@ -217,8 +217,11 @@ def test_traced_program_checks_its_inputs(name, device):
     halves = [x.bfloat16() if x.is_floating_point() else x for x in examples]
     with torch.autocast(device, torch.bfloat16):
         torch.testing.assert_close(program(*halves), op(*halves))
-    with pytest.raises(TypeError, match="float32 or float64"):
-        program(*halves)
+    if name == "smmd_loss":
+        with pytest.raises(TypeError, match="float32 or float64"):
+            program(*halves)
+    else:
+        torch.testing.assert_close(program(*halves), op(*halves))
     with pytest.raises(ValueError, match="like its examples"):
         program(*examples[:-1], examples[-1].int())
     if name != "smmd_loss":  # whose reshape fails first

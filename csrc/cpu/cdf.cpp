@@ -6,6 +6,7 @@
 #include "cpu/buffer.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
+#include "math/scores.h"
 
 namespace fastcal::cpu {
 namespace {
@@ -67,6 +68,7 @@ void forward(const Context& context, const CdfProblem& problem, const CdfOutputs
 
 template <class T>
 void backward(const Context& context, const CdfProblem& problem, const CdfGradients& gradients) {
+  if (gradients.holds_unit_gradient && *static_cast<const T*>(gradients.upstream.data) == 1) return;
   const auto kernel = active_kernels<T>().cdf_backward;
   for_each_share<T>(problem, Shares(context, problem),
                     [&](int64_t, const CdfWork& work) { kernel(problem, gradients, work); });
@@ -80,7 +82,7 @@ void nll_with_gradient(const Context& context, const CdfProblem& problem, const 
   const double weight = outputs.mean ? 1.0 / double(problem.rows - ignored) : 1.0;
   *static_cast<T*>(outputs.weight) = T(weight);
   T one = 1;
-  gradients.upstream = {&one, 0};
+  gradients.upstream = {&one, 0, kDtypeOf<T>};
   gradients.weight = outputs.weight;
   const auto kernel = active_kernels<T>().cdf_nll_with_gradient;
   const Shares shares(context, problem);
@@ -95,17 +97,17 @@ void nll_with_gradient(const Context& context, const CdfProblem& problem, const 
 
 void cdf_nll_with_gradient(const Context& context, const CdfProblem& problem,
                            const CdfOutputs& outputs, const CdfGradients& gradients) {
-  (problem.is_double ? nll_with_gradient<double> : nll_with_gradient<float>)(context, problem,
-                                                                             outputs, gradients);
+  (problem.is_double() ? nll_with_gradient<double> : nll_with_gradient<float>)(context, problem,
+                                                                               outputs, gradients);
 }
 
 void cdf_forward(const Context& context, const CdfProblem& problem, const CdfOutputs& outputs) {
-  (problem.is_double ? forward<double> : forward<float>)(context, problem, outputs);
+  (problem.is_double() ? forward<double> : forward<float>)(context, problem, outputs);
 }
 
 void cdf_backward(const Context& context, const CdfProblem& problem,
                   const CdfGradients& gradients) {
-  (problem.is_double ? backward<double> : backward<float>)(context, problem, gradients);
+  (problem.is_double() ? backward<double> : backward<float>)(context, problem, gradients);
 }
 
 }  // namespace fastcal::cpu

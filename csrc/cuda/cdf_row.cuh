@@ -1,218 +1,120 @@
-// One row of a CDF problem, normalised by a group of threads: a single thread for up to 4 classes,
-// a warp for 128, a block for 1,024. Up to there the row stays in registers and is read once.
+// What each pass needs to know of a whole row, whichever way the row is normalised.
 #pragma once
 
-#include "cuda/any_family.cuh"
-#include "cuda/cdf_slots.cuh"
+#include "cuda/cdf_tile.cuh"
+#include "math/families.h"
 
 namespace fastcal::cuda {
 
-// What is known of one class. A readout leaves some of it unused, and that is not computed.
-template <class T, int Params>
-struct Entry {
-  T prob, mantissa, exponent;  // as log_probability takes them, with the row's `sum`
-  T slope[Params];
-  T upstream;
+// There is a kernel for each of these. The family, the readout and the types in memory are chosen
+// within it, around all of a thread's slots, by branches that the whole grid takes alike.
+enum class Pass {
+  kValues,         // probabilities, or a loss
+  kLogs,           // log-probabilities
+  kClassGradient,  // of probabilities or their logarithms
+  kLossGradient,   // with the loss itself, if there is a total to write
 };
 
-// What both kinds of row tell a readout. Inactive threads still take part in reductions.
+struct Counters {
+  unsigned long long arrivals, tiles, label_runs, labels_counted;
+};
+
+struct CdfArgs {
+  CdfProblem problem;
+  CdfOutputs outputs;
+  CdfGradients gradients;
+  Tiling tiling;
+  // These are null where one block, or rows of one part, have no use for them.
+  Counters* counters;  // zeroed
+  void* published;     // zeroed; a PartSummary for each tile
+  double* losses;      // the sum of each block, or the loss of each wide row
+};
+
+// Calls visitor(Family{}).
+template <class Visitor, class... Family>
+FASTCAL_DEVICE void visit_family(FamilyList<Family...>, int index, Visitor visitor) {
+  int position = 0;
+  (void)((position++ == index && (visitor(Family{}), true)) || ...);
+}
+
+// The largest value of a row, and the first column that has it.
 template <class T>
-struct RowPlace {
-  int64_t index;
-  bool active;
-  int group, lane;
-  int64_t label;  // if the problem has labels; read early, to arrive with the parameters
-  T sum;
+struct Top {
+  T value;
+  BitsOf<T> column;
 };
 
-// A row that is not `Resident` is read and evaluated again on each pass.
-template <class Family, class T, bool Resident>
-class DirectRow : public RowPlace<T> {
- public:
-  static constexpr int kParams = Family::kParams;
+struct Higher {
+  template <class T>
+  FASTCAL_DEVICE Top<T> operator()(Top<T> a, Top<T> b) const {
+    return b.value > a.value || (b.value == a.value && b.column < a.column) ? b : a;
+  }
+};
 
-  FASTCAL_DEVICE DirectRow(const CdfProblem& problem, Matrix upstream, const RowPlace<T>& place,
-                           bool packed)
-      : RowPlace<T>(place), problem_(problem), upstream_(upstream), packed_(packed) {
-    T sum = 0;
-    for_each_run([&](Slots<kPerThread> slots) {
-      evaluate(slots);
-      FASTCAL_UNROLL
-      for (int slot = 0; slot < kPerThread; ++slot) sum += entries_[slot].prob;
-    });
-    this->sum = reduce_group(sum, this->group, Sum{});
-    if constexpr (Resident) divide();
+// Both losses depend on one class's probability, so the derivative by each class's log CDF is a
+// multiple of p - e_class.
+template <class T>
+class RowLosses {
+ public:
+  double sum = 0;  // of this thread's
+
+  // `weight` is a row's share of a reduced loss, and otherwise 1.
+  FASTCAL_DEVICE RowLosses(const CdfArgs& args, T weight) : args_(args), weight_(weight) {}
+
+  FASTCAL_DEVICE bool is_wanted() const { return args_.outputs.values || args_.outputs.total; }
+
+  // The label's column, or 0 if it has none.
+  FASTCAL_DEVICE int column_of(int64_t label) const {
+    return is_class(label, args_.problem.classes) ? int(label) : 0;
   }
 
-  // Calls body(slots, entries) until the row is covered.
-  template <class Body>
-  FASTCAL_DEVICE void for_each(Body body) {
-    for_each_run([&](Slots<kPerThread> slots) {
-      if constexpr (!Resident) {
-        evaluate(slots);
-        divide();
-      }
-      body(slots, entries_);
-    });
+  FASTCAL_DEVICE T nll_multiple(int64_t row, int64_t label) const {
+    return unless_unlabelled(label, upstream(row));
+  }
+
+  FASTCAL_DEVICE T penalty_multiple(int64_t row, T confidence) const {
+    return by_anchor(row, confidence) * confidence;
+  }
+
+  // Exactly one thread calls one of these for each row.
+  FASTCAL_DEVICE void record_nll(int64_t row, T log_prob) {
+    record(row, unless_unlabelled(args_.problem.labels[row], T(0) - log_prob));
+  }
+
+  FASTCAL_DEVICE void record_penalty(int64_t row, T confidence) {
+    T* by_anchors = static_cast<T*>(args_.gradients.anchors);
+    if (by_anchors) by_anchors[row] = by_anchor(row, confidence);
+    if (is_wanted()) record(row, magnitude(gap(row, confidence)));
   }
 
  private:
-  template <class Body>
-  FASTCAL_DEVICE void for_each_run(Body body) const {
-    const int classes = int(problem_.classes);
-    int start = 0;
-    do {
-      body({start + this->lane * (packed_ ? kPerThread : 1), packed_ ? 1 : this->group,
-            this->active ? classes : 0, packed_});
-    } while (!Resident && (start += kPerThread * kBlock) < classes);
+  FASTCAL_DEVICE T unless_unlabelled(int64_t label, T value) const {
+    if (label == args_.problem.ignore_index) return 0;
+    return is_class(label, args_.problem.classes) ? value : T(kNan);
   }
 
-  FASTCAL_DEVICE void evaluate(Slots<kPerThread> slots) {
-    const Matrix matrices[] = {problem_.params[0], problem_.params[1], problem_.params[2],
-                               upstream_};
-    Pack<T, kPerThread> given[kMaxParams + 1];
-    slots.template read<kPresentParams<Family>>(matrices, this->index, given);
-    FASTCAL_UNROLL
-    for (int slot = 0; slot < kPerThread; ++slot) {
-      Entry<T, kParams>& entry = entries_[slot] = {};
-      entry.upstream = given[kMaxParams].at[slot];
-      if (!slots.filled(slot)) continue;
-      T param[kParams];
-      FASTCAL_UNROLL
-      for (int k = 0; k < kParams; ++k) param[k] = given[k].at[slot];
-      const auto term = term_of<Family>(problem_, param, T(problem_.t0));
-      entry.prob = term.scaled;
-      entry.mantissa = term.mantissa;
-      entry.exponent = term.exponent;
-      FASTCAL_UNROLL
-      for (int k = 0; k < kParams; ++k) entry.slope[k] = term.slope[k];
-    }
+  FASTCAL_DEVICE T upstream(int64_t row) const {
+    const Matrix given = args_.gradients.upstream;
+    return given.data ? static_cast<const T*>(given.data)[row * given.stride] * weight_ : weight_;
   }
 
-  // A reciprocal and a correction round as a division does. That would call a slow routine for
-  // every empty slot and tiny CDF, and hold up the whole warp.
-  FASTCAL_DEVICE void divide() {
-    const T inverse = 1 / this->sum;
-    FASTCAL_UNROLL
-    for (int slot = 0; slot < kPerThread; ++slot) {
-      const T scaled = entries_[slot].prob, guess = scaled * inverse;
-      entries_[slot].prob = fma(fma(-guess, this->sum, scaled), inverse, guess);
-    }
+  FASTCAL_DEVICE T gap(int64_t row, T confidence) const {
+    const CdfProblem& problem = args_.problem;
+    return confidence - static_cast<const T*>(problem.anchors)[row % problem.anchor_count];
   }
 
-  const CdfProblem& problem_;
-  const Matrix upstream_;
-  const bool packed_;
-  Entry<T, kParams> entries_[kPerThread];
+  FASTCAL_DEVICE T by_anchor(int64_t row, T confidence) const {
+    return upstream(row) * -sign(gap(row, confidence));
+  }
+
+  FASTCAL_DEVICE void record(int64_t row, T loss) {
+    if (args_.outputs.values) static_cast<T*>(args_.outputs.values)[row] = loss;
+    if (args_.tiling.parts > 1 && args_.losses) args_.losses[row] = loss;
+    sum += loss;
+  }
+
+  const CdfArgs& args_;
+  const T weight_;
 };
-
-// Holds one class at a time and computes it anew on each pass, to cost the common case no
-// registers.
-template <class Family, class T>
-class CarefulRow : public RowPlace<T> {
- public:
-  static constexpr int kParams = Family::kParams;
-
-  FASTCAL_DEVICE CarefulRow(const CdfProblem& problem, Matrix upstream, const RowPlace<T>& place)
-      : RowPlace<T>(place),
-        problem_(problem),
-        upstream_(upstream),
-        limit_(place.active ? int(problem.classes) : 0) {
-    this->sum = T(kHeadroom);
-    // An online softmax: the sum is rescaled whenever the maximum grows.
-    double top = -Number<double>::kLargest, sum = 0;
-    for (int column = this->lane; column < limit_; column += this->group) {
-      const double log_value = log_cdf(term(column));
-      const double smaller = exponential(-magnitude(log_value - top));
-      sum = log_value > top ? sum * smaller + 1 : sum + smaller;
-      top = at_least(top, log_value);
-    }
-    top_ = reduce_group(top, this->group, Max{});
-    const double total = reduce_group(sum * exponential(top - top_), this->group, Sum{});
-    log_sum_ = total > 0 ? logarithm(total) : kNan;
-  }
-
-  template <class Body>
-  FASTCAL_DEVICE void for_each(Body body) {
-    for (int column = this->lane; column < limit_; column += this->group) {
-      const CdfTerm<double, kParams> wide = term(column);
-      const double log_prob = (log_cdf(wide) - top_) - log_sum_;
-      Entry<T, kParams> entries[1] = {
-          {T(exponential(log_prob)), 1, T(log_prob), {}, at(upstream_, column)}};
-      FASTCAL_UNROLL
-      for (int k = 0; k < kParams; ++k) entries[0].slope[k] = T(wide.slope[k]);
-      body(Slots<1>{column, 1, limit_, false}, entries);
-    }
-  }
-
- private:
-  FASTCAL_DEVICE T at(Matrix matrix, int column) const {
-    return matrix.data ? static_cast<const T*>(matrix.data)[this->index * matrix.stride + column]
-                       : 0;
-  }
-
-  FASTCAL_DEVICE CdfTerm<double, kParams> term(int column) const {
-    double param[kParams];
-    FASTCAL_UNROLL
-    for (int k = 0; k < kParams; ++k) param[k] = at(problem_.params[k], column);
-    return term_of<Family>(problem_, param, double{T(problem_.t0)});
-  }
-
-  const CdfProblem& problem_;
-  const Matrix upstream_;
-  const int limit_;
-  double top_, log_sum_;
-};
-
-// Calls readout(row) on every row of the problem, in a grid-stride loop. `upstream` may be null.
-template <class Family, class T, class Body>
-FASTCAL_DEVICE void for_each_row(const CdfProblem& problem, Matrix upstream, RowLayout layout,
-                                 Body readout) {
-  const int group = layout.group();
-  const int64_t per_block = layout.rows_per_block();
-  for (int64_t first = blockIdx.x * per_block; first < problem.rows;
-       first += gridDim.x * per_block) {
-    const int64_t index = first + (threadIdx.x >> layout.group_bits);
-    const bool active = index < problem.rows;
-    RowPlace<T> place{index,
-                      active,
-                      group,
-                      int(threadIdx.x) & (group - 1),
-                      active && problem.labels ? problem.labels[index] : 0,
-                      0};
-    const auto try_directly = [&](auto row) {
-      row.active &= is_direct(row.sum);
-      readout(row);
-      place.active &= !row.active;
-    };
-    if (problem.classes <= kPerThread * kBlock) {
-      try_directly(DirectRow<Family, T, true>(problem, upstream, place, layout.packed));
-    } else {
-      try_directly(DirectRow<Family, T, false>(problem, upstream, place, layout.packed));
-    }
-    if (any_in_step(place.active, group)) {
-      CarefulRow<Family, T> careful(problem, upstream, place);
-      readout(careful);
-    }
-  }
-}
-
-// The row's largest probability.
-template <class T, class Row>
-FASTCAL_DEVICE T confidence(Row& row) {
-  T top = 0;
-  row.for_each([&](auto slots, const auto& entries) {
-    FASTCAL_UNROLL
-    for (int slot = 0; slot < slots.kWidth; ++slot) {
-      if (slots.filled(slot)) top = Max{}(top, entries[slot].prob);
-    }
-  });
-  return reduce_group(top, row.group, Max{});
-}
-
-template <class T>
-FASTCAL_DEVICE T anchor_of(const CdfProblem& problem, int64_t row) {
-  return static_cast<const T*>(problem.anchors)[row % problem.anchor_count];
-}
 
 }  // namespace fastcal::cuda

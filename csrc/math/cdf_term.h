@@ -56,6 +56,18 @@ FASTCAL_INLINE V bound_raw(V raw) {
   return at_most(at_least(raw, splat<V>(Family::kRawLow)), splat<V>(Family::kRawHigh));
 }
 
+// The slopes by a head's raw outputs, which are the positive parameters' logarithms. A family may
+// overload this with a shorter way.
+template <class Family, class V>
+FASTCAL_INLINE void raw_slopes(Family, const V (&param)[Family::kParams], ScalarOf<V> t0,
+                               CdfArgument<V> argument, V factor, V (&slope)[Family::kParams]) {
+  Family::slopes(param, t0, argument, factor, slope);
+  FASTCAL_UNROLL
+  for (int k = 0; k < Family::kParams; ++k) {
+    if (Family::is_positive(k)) slope[k] *= param[k];
+  }
+}
+
 // The term with slopes by the `given` values, which are `param` or the `raw` outputs behind it.
 // `scaled` is NaN unless the parameters are moderate, and `mantissa` unless they are valid.
 template <class Family, class V>
@@ -68,12 +80,16 @@ FASTCAL_INLINE CdfTerm<V, Family::kParams> finish_term(const V (&given)[Family::
   constexpr T kValidLow = sizeof(T) == 4 ? 0x1p-149 : 1e-140;
   constexpr T kValidHigh = sizeof(T) == 4 ? Number<float>::kLargest : 1e140;
   CdfTerm<V, Family::kParams> term = Family::cdf(param, t0, argument, parts);
-  Family::slopes(param, t0, argument, term.factor, term.slope);
+  if (raw) {
+    raw_slopes(Family{}, param, t0, argument, term.factor, term.slope);
+  } else {
+    Family::slopes(param, t0, argument, term.factor, term.slope);
+  }
   FASTCAL_UNROLL
   for (int k = 0; k < Family::kParams; ++k) {
     if (!Family::is_positive(k)) continue;
     if (raw) {
-      term.slope[k] = bound_raw<Family>(given[k]) == given[k] ? term.slope[k] * param[k] : V{};
+      term.slope[k] = bound_raw<Family>(given[k]) == given[k] ? term.slope[k] : V{};
     } else {
       term.scaled = nan_unless_moderate(term.scaled, given[k]);
       term.mantissa = nan_unless_between(term.mantissa, given[k], kValidLow, kValidHigh);
@@ -89,7 +105,8 @@ FASTCAL_INLINE CdfTerm<V, Family::kParams> cdf_term(const V (&given)[Family::kPa
   V param[Family::kParams];
   FASTCAL_UNROLL
   for (int k = 0; k < Family::kParams; ++k) {
-    param[k] = raw && Family::is_positive(k) ? exponential(bound_raw<Family>(given[k])) : given[k];
+    const bool is_linked = raw && Family::is_positive(k);
+    param[k] = is_linked ? moderate_exponential(bound_raw<Family>(given[k])) : given[k];
   }
   const CdfArgument<V> argument = Family::argument(param, t0);
   return finish_term<Family>(given, param, raw, t0, argument, exp_parts<kHeadroomBits>(argument.x));
@@ -113,7 +130,7 @@ template <class V>
 FASTCAL_INLINE V log_probability(V prob, V mantissa, V exponent, V sum) {
   using T = ScalarOf<V>;
   const auto tiny = prob < T(kLeastLoggedProbability);
-  return logarithm(tiny ? mantissa * T(kHeadroom) / sum : prob) + (tiny ? exponent : V{});
+  return logarithm(tiny ? quotient(mantissa * T(kHeadroom), sum) : prob) + (tiny ? exponent : V{});
 }
 
 // A class that carries no weight has no gradient, even if its slope is infinite.

@@ -62,16 +62,26 @@ FASTCAL_INLINE ExpParts<V> exp_parts(V x) {
   const V rounded = x * T(1 / kLn2) + kRounder;
   const V whole = rounded - kRounder;
   const V r = x - whole * T(kLn2High) - whole * T(kLn2Low);
-  // Even and odd terms apart, which halves the chain of dependent operations.
-  constexpr int kDegree = sizeof(T) == 4 ? 7 : 13;
-  const V r2 = r * r, series = exp_series<3, kDegree>(r2) * r + exp_series<2, kDegree - 1>(r2);
-  return {bit_cast<V>(bit_cast<BitsOf<V>>(rounded) << kBits), series * r2 + r};
+  const V power = bit_cast<V>(bit_cast<BitsOf<V>>(rounded) << kBits), r2 = r * r;
+  if constexpr (sizeof(T) == 4) {  // The minimax polynomial misses expm1(r) by 2e-8 of it.
+    const V series =
+        polynomial(r, 0.49999997, 0.166665435, 0.0416672006, 0.00836652052, 0.00138825213);
+    return {power, series * r2 + r};
+  } else {  // Even and odd terms apart, which halves the chain of dependent operations.
+    return {power, (exp_series<3, 13>(r2) * r + exp_series<2, 12>(r2)) * r2 + r};
+  }
 }
 
 template <class V>
 FASTCAL_INLINE V exponential(V x) {
   const ExpParts<V> parts = exp_parts<0>(x);
   return parts.power * parts.fraction + parts.power;
+}
+
+// For x from -80 to 80. A backend may also be off by as much as the rounding of x would cause.
+template <class V>
+FASTCAL_INLINE V moderate_exponential(V x) {
+  return exponential(x);
 }
 
 // For finite x >= 0, or NaN. An x below the normal range counts as 0.
@@ -87,7 +97,7 @@ FASTCAL_INLINE V logarithm(V x) {
   const V m = bit_cast<V>((moved & ((Word{1} << kBits) - 1)) + low_end);
   const V exponent =
       bit_cast<V>((moved >> kBits) | bit_cast<Word>(kInteger)) - (kInteger + Number<T>::kBias);
-  const V s = (m - T(1)) / (m + T(1));
+  const V s = quotient(m - T(1), m + T(1));
   const V half_log = atanh_series<3, sizeof(T) == 4 ? 9 : 21>(s * s) * (s * s) * s + s;
   const V result = exponent * T(kLn2) + (half_log + half_log);
   return x >= Number<T>::kSmallest ? result : x - T(kInfinity);

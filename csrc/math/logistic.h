@@ -13,7 +13,7 @@ struct Logistic {
 
   template <class V>
   static FASTCAL_INLINE CdfArgument<V> argument(const V (&param)[kParams], ScalarOf<V> t0) {
-    const V minus_inverse = ScalarOf<V>(-1) / param[1], z = (param[0] - t0) * minus_inverse;
+    const V minus_inverse = -reciprocal(param[1]), z = (param[0] - t0) * minus_inverse;
     return {-magnitude(z), {z, minus_inverse}};
   }
 
@@ -22,7 +22,7 @@ struct Logistic {
                                                 CdfArgument<V> argument, ExpParts<V> parts) {
     using T = ScalarOf<V>;
     const V scaled_exp = parts.power * parts.fraction + parts.power;
-    const V odds = scaled_exp * T(1 / kHeadroom), larger = T(1) / (T(1) + odds);
+    const V odds = scaled_exp * T(1 / kHeadroom), larger = reciprocal(T(1) + odds);
     const auto upper = t0 - param[0] > T(0);
 
     CdfTerm<V, kParams> term;

@@ -9,7 +9,7 @@ namespace fastcal {
 template <class V>
 FASTCAL_INLINE V scaled_normal_tail(V a) {
   using T = ScalarOf<V>;
-  const V inverse = T(1) / (a + T(4)), t = T(1) - T(8) * inverse;
+  const V inverse = reciprocal(a + T(4)), t = T(1) - T(8) * inverse;
   if constexpr (sizeof(T) == 4) {
     return inverse * polynomial(t, 0.75528513, -0.607896397, 0.387137399, -0.186526806,
                                 0.0603966048, -0.00751189197, -0.00347983088, 0.00156333708,
@@ -38,7 +38,7 @@ struct Normal {
   static FASTCAL_INLINE CdfArgument<V> argument(const V (&param)[kParams], ScalarOf<V> t0) {
     using T = ScalarOf<V>;
     const V z = (t0 - param[0]) / param[1];
-    return {z * z * T(-0.5), {z, T(-1) / param[1]}};
+    return {z * z * T(-0.5), {z, -reciprocal(param[1])}};
   }
 
   template <class V>
@@ -54,7 +54,8 @@ struct Normal {
     term.scaled = upper ? T(kHeadroom) - scaled_exp * tail : scaled_exp * tail;
     term.mantissa = upper ? term.scaled * T(1 / kHeadroom) : tail;
     term.exponent = upper ? V{} : argument.x;
-    term.factor = kPeakDensity * (upper ? scaled_exp : splat<V>(1)) / (upper ? term.scaled : tail);
+    term.factor =
+        quotient(kPeakDensity * (upper ? scaled_exp : splat<V>(1)), upper ? term.scaled : tail);
     return term;
   }
 

@@ -81,6 +81,16 @@ FASTCAL_INLINE V magnitude(V x) {
   return bit_cast<V>(bit_cast<BitsOf<V>>(x) & (~BitsOf<ScalarOf<V>>{0} >> 1));
 }
 
+// A backend may miss these by a unit or two in the last place, and flush a subnormal divisor to 0.
+template <class V>
+FASTCAL_INLINE V reciprocal(V x) {
+  return ScalarOf<V>(1) / x;
+}
+template <class V>
+FASTCAL_INLINE V quotient(V x, V y) {
+  return x / y;
+}
+
 template <class V>
 FASTCAL_INLINE V square_root(V x) {
   if constexpr (sizeof(V) == 4) {

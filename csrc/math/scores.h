@@ -43,6 +43,15 @@ FASTCAL_INLINE Stored narrow(T x) {
   if constexpr (sizeof(Stored) > 2) {
     return Stored(x);
   } else {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    uint32_t pair;  // The instructions that round a single value are slower.
+    if constexpr (std::is_same_v<Stored, Bfloat16>) {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(float(x)));
+    } else {
+      asm("cvt.rn.f16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(float(x)));
+    }
+    return {uint16_t(pair)};
+#else
     const uint32_t bits = bit_cast<uint32_t>(float(x)), size = bits & 0x7fffffff;
     const bool is_nan = size > 0x7f800000;
     if constexpr (std::is_same_v<Stored, Bfloat16>) {
@@ -55,6 +64,7 @@ FASTCAL_INLINE Stored narrow(T x) {
       const uint32_t whole = choose(size < 0x47800000, finite, choose(is_nan, 0x7e00, 0x7c00));
       return {uint16_t(whole | (bits >> 16 & 0x8000))};
     }
+#endif
   }
 }
 
@@ -71,6 +81,25 @@ inline __attribute__((always_inline)) auto visit_dtype(Dtype dtype, Visitor visi
     default:
       return visitor(Float16{});
   }
+}
+
+template <class T>
+constexpr Dtype kDtypeOf = sizeof(T) == 8 ? Dtype::kFloat64 : Dtype::kFloat32;
+
+// For data that is computed in T: float64 is stored as it is, and float32 in any of the others.
+template <class T>
+FASTCAL_INLINE bool is_half(Dtype dtype) {
+  return sizeof(T) == 4 && dtype != Dtype::kFloat32;
+}
+
+// Calls visitor(Stored{}) for such data.
+template <class T, class Visitor>
+FASTCAL_INLINE void visit_stored(Dtype dtype, Visitor visitor) {
+  if constexpr (sizeof(T) == 4) {
+    if (dtype == Dtype::kBfloat16) return visitor(Bfloat16{});
+    if (dtype == Dtype::kFloat16) return visitor(Float16{});
+  }
+  visitor(T{});
 }
 
 // In elements, where the row with this number starts.

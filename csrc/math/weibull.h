@@ -23,7 +23,8 @@ struct Exponential {
                                                 CdfArgument<V>, ExpParts<V> parts) {
     const V scaled = scaled_complement(parts);
     const V scaled_exp = parts.power * parts.fraction + parts.power;
-    return {scaled, scaled * ScalarOf<V>(1 / kHeadroom), V{}, t0 * scaled_exp / scaled, {}};
+    return {
+        scaled, scaled * ScalarOf<V>(1 / kHeadroom), V{}, quotient(t0 * scaled_exp, scaled), {}};
   }
 
   template <class V>
@@ -47,7 +48,8 @@ struct Weibull {
   static FASTCAL_INLINE CdfArgument<V> argument(const V (&param)[kParams], ScalarOf<V> t0) {
     const V log_ratio = logarithm(t0 / param[0]), log_hazard = param[1] * log_ratio;
     const V hazard = exponential(at_most(log_hazard, splat<V>(7)));  // from there on F is 1
-    return {log_hazard < kFaint<V> ? log_hazard : -hazard, {log_ratio, -param[1] / param[0]}};
+    return {log_hazard < kFaint<V> ? log_hazard : -hazard,
+            {log_ratio, quotient(-param[1], param[0])}};
   }
 
   template <class V>
@@ -61,7 +63,7 @@ struct Weibull {
     term.scaled = faint ? scaled_exp : scaled_complement(parts);
     term.mantissa = faint ? one : term.scaled * ScalarOf<V>(1 / kHeadroom);
     term.exponent = faint ? argument.x : V{};
-    term.factor = faint ? one : -argument.x * scaled_exp / term.scaled;
+    term.factor = faint ? one : quotient(-argument.x * scaled_exp, term.scaled);
     return term;
   }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from fastcal._core import (
@@ -13,7 +14,7 @@ from fastcal._core import (
     check_same_device,
     computable,
 )
-from fastcal.ops._cdf_kernels import cdf_op
+from fastcal.ops._cdf_kernels import cdf_op, computed_in
 from fastcal.ops._labels import checked_nll, class_indices
 from fastcal.reference import FAMILIES, anchor_gaps, softmax_log_probs
 
@@ -21,6 +22,7 @@ from fastcal.reference import FAMILIES, anchor_gaps, softmax_log_probs
 HEAD_PARAMS: dict[str, tuple[str, ...]] = {"softmax": ("logits",), "gumbel": ("logits", "scale")}
 HEAD_PARAMS |= {name: spec.params for name, spec in FAMILIES.items()}
 _GUMBEL_BOUNDS = (-9, 10)  # on the logarithm of its scale
+_READ_IN_FLOAT32 = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def head_widths(family: str, classes: int) -> list[int]:
@@ -36,6 +38,13 @@ def threshold(family: str, t0: float | None) -> float:
         return 0.0
     spec = FAMILIES[family]
     return spec.t0 if t0 is None else check_number("t0", t0, *spec.t0_range)
+
+
+def _readable(family: str, *tensors: Tensor) -> list[Tensor]:
+    """The tensors as they are if the kernels read them so, and otherwise widened to one type."""
+    if family in FAMILIES and all(tensor.dtype in _READ_IN_FLOAT32 for tensor in tensors):
+        return list(tensors)
+    return computable(*tensors)
 
 
 def _parameters(family: str, params: Sequence[Tensor]) -> list[Tensor]:
@@ -61,7 +70,7 @@ def _parameters(family: str, params: Sequence[Tensor]) -> list[Tensor]:
                 f"got {tuple(param.shape)}; expand() it if it is shared"
             )
         check_same_device(name, param, names[0], first)
-    return computable(*params)
+    return _readable(family, *params)
 
 
 def _normalise(family: str, readout: str, params: Sequence[Tensor], t0: float | None) -> Tensor:
@@ -135,7 +144,7 @@ def anchor_penalty(
             f"for parameters of shape {tuple(first.shape)}, got {tuple(anchors.shape)}"
         )
     check_same_device("anchors", anchors, "the parameters", first)
-    anchors = anchors.to(first.dtype)
+    anchors = anchors.to(computed_in(first))
     if family not in FAMILIES:
         return anchor_gaps(softmax_log_probs(*inputs), anchors).mean()
     return cdf_op([*inputs, anchors], family, "penalty", False, point, "mean", IGNORE_INDEX)
@@ -247,7 +256,7 @@ def _checked_raw(family: str, raw: Tensor) -> Tensor:
             f"raw must have {len(names)} columns for each class ({', '.join(names)}), "
             f"got shape {tuple(raw.shape)}"
         )
-    return computable(raw)[0]
+    return _readable(family, raw)[0]
 
 
 def head_log_probs(family: str, raw: Tensor, t0: float | None) -> Tensor:
@@ -284,7 +293,7 @@ def head_nll(
 def head_gaps(family: str, raw: Tensor, anchors: Tensor, t0: float | None) -> Tensor:
     """Return |confidence - anchor| [..., K] of raw outputs [..., K, width] at anchors [K]."""
     raw = _checked_raw(family, raw)
-    anchors = anchors.to(raw)
+    anchors = anchors.to(raw.device, computed_in(raw))
     if family not in FAMILIES:
         return anchor_gaps(head_log_probs(family, raw, t0), anchors)
     point = threshold(family, t0)

@@ -3,9 +3,11 @@
 Its inputs are the family's parameters, or with ``raw`` one tensor of head outputs, and then the
 labels for the readout ``"nll"`` or the anchors for ``"penalty"``. Its options are the family, the
 readout, ``raw``, t0, the reduction and ``ignore_index``.
+
+It computes in float64 if its inputs are, and otherwise in float32. Then each input may also be
+float16 or bfloat16, and so is its gradient.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ import torch
 from torch import Tensor
 
 from fastcal import reference
-from fastcal.ops import _extension
+from fastcal._core import computable
 from fastcal.ops._fused import FusedOp, Shortcut, Signature, address, is_last_backward, kernels_for
 from fastcal.reference import FAMILIES
 
@@ -21,6 +23,18 @@ from fastcal.reference import FAMILIES
 _READOUTS = {"probs": 0, "log_probs": 1, "nll": 2, "penalty": 3}
 _FAMILY_INDEX = {name: index for index, name in enumerate(FAMILIES)}
 _LOSSES = ("nll", "penalty")
+_DTYPES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
+_HALVES = (torch.bfloat16, torch.float16)
+
+Matrix = tuple[int, int, int]
+
+
+def computed_in(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def _new_result(like: Tensor, shape: Sequence[int]) -> Tensor:
+    return like.new_empty(shape, dtype=computed_in(like))
 
 
 def _as_rows(tensor: Tensor) -> Tensor:
@@ -34,15 +48,16 @@ def _allocate_like(tensor: Tensor) -> Tensor:
     return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
-def _matrices(tensors: Sequence[Tensor], blocks: int) -> list[tuple[int, int]]:
-    """The address and row stride of each of the tensors' ``blocks`` equal runs of columns."""
+def _matrices(tensors: Sequence[Tensor], blocks: int) -> list[Matrix]:
+    """The address, row stride and type of each of the tensors' ``blocks`` equal runs of columns."""
     matrices = []
     for tensor in tensors:
-        start, width = tensor.data_ptr(), tensor.shape[-1]
+        start, width, dtype = tensor.data_ptr(), tensor.shape[-1], _DTYPES[tensor.dtype]
         stride = width if tensor.is_contiguous() else tensor.stride(0)
-        matrices.append((start, stride))
+        matrices.append((start, stride, dtype))
         for block in range(1, blocks):
-            matrices.append((start + block * (width // blocks) * tensor.element_size(), stride))
+            offset = block * (width // blocks) * tensor.element_size()
+            matrices.append((start + offset, stride, dtype))
     return matrices
 
 
@@ -54,13 +69,14 @@ def _problem(inputs: Sequence[Tensor], *options: Any) -> tuple[tuple[Any, ...], 
     """A CdfProblem, and the tensors that must outlive it."""
     family, readout, raw, t0, _, ignore_index = options
     extra = inputs[-1].contiguous() if readout in _LOSSES else None
+    if extra is not None and extra.dtype in _HALVES:  # anchors, of which a row has only one
+        extra = extra.float()
     params = [_as_rows(tensor) for tensor in (inputs if extra is None else inputs[:-1])]
     first, blocks = params[0], _blocks(family, raw)
     width = first.shape[-1]
     problem = (
         _FAMILY_INDEX[family],
         _READOUTS[readout],
-        first.dtype == torch.float64,
         raw,
         first.numel() // width,
         width // blocks,
@@ -77,12 +93,15 @@ def _problem(inputs: Sequence[Tensor], *options: Any) -> tuple[tuple[Any, ...], 
 def _signature(
     inputs: Sequence[Tensor], family: str, readout: str, raw: bool, *_: Any
 ) -> Signature:
-    shape, dtype, blocks = inputs[0].shape, inputs[0].dtype, _blocks(family, raw)
+    shape, dtype, blocks = inputs[0].shape, computed_in(inputs[0]), _blocks(family, raw)
     whole_blocks = (*shape[:-1], max(shape[-1] // blocks, 1) * blocks)
-    params = [([whole_blocks], dtype)] * (len(FAMILIES[family].params) // blocks)
-    if readout == "nll":
-        return [*params, ([shape[:-1]], torch.int64)]
-    return [*params, ([shape[:-1], shape[-2:-1]], dtype)] if readout == "penalty" else params
+    shapes: list[list[Sequence[int]]] = [[whole_blocks]] * (len(FAMILIES[family].params) // blocks)
+    if readout == "penalty":
+        shapes.append([shape[:-1], shape[-2:-1]])
+    narrower = _HALVES if dtype == torch.float32 else ()
+    dtypes = [x.dtype if x.dtype in narrower else dtype for x in inputs] + [dtype] * len(shapes)
+    floats = list(zip(shapes, dtypes, strict=False))
+    return [*floats, ([shape[:-1]], torch.int64)] if readout == "nll" else floats
 
 
 def _allocate(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
@@ -90,12 +109,12 @@ def _allocate(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor |
     family, readout, raw, _, reduction, _ = options
     first = inputs[0]
     if readout not in _LOSSES:
-        if not raw:
-            return _allocate_like(first), None
-        return first.new_empty((*first.shape[:-1], first.shape[-1] // _blocks(family, raw))), None
+        return _new_result(
+            first, (*first.shape[:-1], first.shape[-1] // _blocks(family, raw))
+        ), None
     if reduction == "none":
-        return first.new_empty(first.shape[:-1]), None
-    return first.new_empty(()), first.new_empty(())
+        return _new_result(first, first.shape[:-1]), None
+    return _new_result(first, ()), _new_result(first, ())
 
 
 def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
@@ -113,29 +132,34 @@ def _differentiable(inputs: Sequence[Tensor], *options: Any) -> Sequence[Tensor]
 
 
 def _backward(
-    inputs: Sequence[Tensor], state: Tensor | None, upstream: Tensor, *options: Any
+    inputs: Sequence[Tensor],
+    state: Tensor | None,
+    upstream: Tensor,
+    *options: Any,
+    unit_gradient: Tensor | None = None,
 ) -> list[Tensor]:
+    """A ``unit_gradient`` is that for an upstream 1. The kernel rewrites it for any other."""
     family, readout, raw, _, reduction, _ = options
     problem, _alive = _problem(inputs, *options)
     params = inputs[:-1] if readout in _LOSSES else inputs
-    gradients = [_allocate_like(x) for x in params]
-    by_anchor = params[0].new_empty(params[0].shape[:-1]) if readout == "penalty" else None
+    gradients = [_allocate_like(x) for x in params] if unit_gradient is None else [unit_gradient]
+    by_anchor = _new_result(params[0], params[0].shape[:-1]) if readout == "penalty" else None
     weight = None
     if readout not in _LOSSES:
         upstream = _as_rows(upstream)
-        upstream_matrix = _matrices([upstream], 1)[0]
+        above = _matrices([upstream], 1)[0]
     elif reduction == "none":
         upstream = upstream.contiguous()
-        upstream_matrix = (upstream.data_ptr(), 1)
+        above = upstream.data_ptr(), 1, _DTYPES[upstream.dtype]
     else:
-        upstream_matrix, weight = (upstream.data_ptr(), 0), state
+        above, weight = (upstream.data_ptr(), 0, _DTYPES[upstream.dtype]), state
     kernels, context = kernels_for(upstream)
-    matrices = _matrices(gradients, _blocks(family, raw))
+    below, is_held = _matrices(gradients, _blocks(family, raw)), unit_gradient is not None
     kernels.cdf_backward(
-        context, problem, upstream_matrix, address(weight), 0, 0, matrices, address(by_anchor)
+        context, problem, above, address(weight), 0, 0, below, address(by_anchor), is_held
     )
     if by_anchor is not None:
-        gradients.append(by_anchor.sum_to_size(inputs[-1].shape))
+        gradients.append(by_anchor.sum_to_size(inputs[-1].shape).to(inputs[-1].dtype))
     return gradients
 
 
@@ -144,16 +168,16 @@ def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Sho
 
     At batch sizes this op's time is Python's, and building its problem here saves a tenth of it.
     """
-    probs = torch.empty_like(params[0], memory_format=torch.contiguous_format)
+    dtype = computed_in(params[0])
+    probs = torch.empty_like(params[0], dtype=dtype, memory_format=torch.contiguous_format)
     factors, classes = torch.empty_like(probs), probs.shape[-1]
-    is_double, rows = probs.dtype == torch.float64, probs.numel() // classes
-    layout = _FAMILY_INDEX[family], _READOUTS["probs"], is_double, False, rows, classes, t0
+    layout = _FAMILY_INDEX[family], _READOUTS["probs"], False, probs.numel() // classes, classes, t0
 
-    def locate(tensors: Sequence[Tensor], alive: list[Tensor]) -> list[tuple[int, int]]:
+    def locate(tensors: Sequence[Tensor], alive: list[Tensor]) -> list[Matrix]:
         matrices = []
         for tensor in tensors:
             if tensor.is_contiguous():
-                matrices.append((tensor.data_ptr(), classes))
+                matrices.append((tensor.data_ptr(), classes, _DTYPES[tensor.dtype]))
             else:
                 alive.append(_as_rows(tensor))
                 matrices += _matrices(alive[-1:], 1)
@@ -161,12 +185,12 @@ def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Sho
 
     def finish(params: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
         alive = probs, factors = [kept[0].contiguous(), kept[1].contiguous()]
-        gradients = [torch.empty_like(probs) for _ in params]
+        gradients = [torch.empty_like(probs, dtype=param.dtype) for param in params]
         kernels, context = kernels_for(probs)
         problem = (*layout, locate(params, alive), 0, 0, 0, 0)
         above, below = locate((upstream,), alive)[0], locate(gradients, alive)
         kernels.cdf_backward(
-            context, problem, above, 0, probs.data_ptr(), factors.data_ptr(), below, 0
+            context, problem, above, 0, probs.data_ptr(), factors.data_ptr(), below, 0, False
         )
         return gradients
 
@@ -180,40 +204,38 @@ def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Sho
 def _nll_with_gradient(inputs: Sequence[Tensor], *options: Any) -> Shortcut:
     family, _, _, _, reduction, _ = options
     raw = inputs[0]
-    loss, weight, gradient = raw.new_empty(()), raw.new_empty(()), _allocate_like(raw)
+    loss, weight, gradient = _new_result(raw, ()), _new_result(raw, ()), _allocate_like(raw)
     problem, _alive = _problem(inputs, *options)
     kernels, context = kernels_for(raw)
     matrices = _matrices([gradient], _blocks(family, True))
     kernels.cdf_nll_with_gradient(
         context, problem, loss.data_ptr(), weight.data_ptr(), reduction == "mean", matrices
     )
-    return Shortcut(loss, weight, (gradient,), _scale_gradient)
 
+    def finish(inputs: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
+        gradient = kept[1].contiguous() if is_last_backward() else None
+        return _backward(inputs, kept[0], upstream, *options, unit_gradient=gradient)
 
-def _scale_gradient(_: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
-    (gradient,), scale = kept, upstream.item()
-    if scale == 1 and is_last_backward():
-        return [gradient]
-    scaled = gradient * upstream
-    return [scaled if math.isfinite(scale) else scaled.where(gradient != 0, 0)]  # for ignored rows
+    return Shortcut(loss, weight, (weight, gradient), finish)
 
 
 def _shortcut(inputs: Sequence[Tensor], *options: Any) -> Shortcut | None:
     family, readout, raw, t0, reduction, _ = options
-    # A GPU would rather compute again than read memory, and its kernels have no such entry point.
-    if not (inputs[0].is_cpu and hasattr(_extension.kernels["cpu"], "cdf_nll_with_gradient")):
-        return None
-    if readout == "probs" and not raw:
-        return _probs_with_factors(inputs, family, t0)
-    if readout == "nll" and reduction != "none":
+    # A loss in float16 is nearly always scaled, and its gradient would only be computed twice.
+    if readout == "nll" and reduction != "none" and inputs[0].dtype != torch.float16:
         return _nll_with_gradient(inputs, *options)
+    # A GPU would rather compute again than read memory.
+    if readout == "probs" and not raw and inputs[0].is_cpu:
+        return _probs_with_factors(inputs, family, t0)
     return None
 
 
 def _twin(inputs: Sequence[Tensor], *options: Any) -> Tensor:
     family, readout, raw, t0, reduction, ignore_index = options
     if readout == "nll":
-        return reference.head_nll(family, inputs[0], inputs[1], t0, reduction, ignore_index)
+        (outputs,) = computable(inputs[0])
+        return reference.head_nll(family, outputs, inputs[1], t0, reduction, ignore_index)
+    inputs = computable(*inputs)
     params = (
         reference.head_params(family, inputs[0]) if raw else inputs[: len(FAMILIES[family].params)]
     )
@@ -234,4 +256,5 @@ cdf_op = FusedOp(
     backward=_backward,
     differentiable=_differentiable,
     shortcut=_shortcut,
+    reads_half_precision=True,
 )

@@ -266,7 +266,7 @@ def _backward(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
             gradients = ctx.op.backward(inputs, state, upstream, *ctx.options)
     else:
         if state is None:
-            state = inputs[0].new_empty(0)
+            state = upstream.new_empty(0)
         gradients = _FusedGradient.apply(ctx.op, ctx.options, state, upstream, *inputs)
     return [*gradients, *[None] * (len(inputs) - len(gradients))]
 

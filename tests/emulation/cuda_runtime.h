@@ -11,6 +11,8 @@
 #include <functional>
 #include <utility>
 
+#include "intrinsics.h"
+
 #define __global__
 #define __device__
 #define __forceinline__ inline

@@ -14,11 +14,9 @@ void write_gradients(const CdfTile<Family, T>& tile, const CdfGradients& gradien
                      const T* upstream, Weigh weigh, T scale = 1) {
   const TileArrays<T> arrays = tile.arrays;
   spread_rows(arrays.row_value, tile.rows, tile.classes, arrays.spread);
-  T *start[Family::kParams], *flat[Family::kParams];
+  T* flat[Family::kParams];
   for (int k = 0; k < Family::kParams; ++k) {
-    const Matrix matrix = gradients.params[k];
-    start[k] = static_cast<T*>(matrix.data) + tile.first_row * matrix.stride;
-    flat[k] = tile.is_flat(matrix) ? start[k] : arrays.param[k];
+    flat[k] = tile.flat_target(gradients.params[k], arrays.param[k]);
   }
   for_each_whole_vector<T>(tile.size, [&](auto place) FASTCAL_LAMBDA {
     const Vec<T> weight =
@@ -27,10 +25,7 @@ void write_gradients(const CdfTile<Family, T>& tile, const CdfGradients& gradien
       place.write(flat[k], weight == 0 ? Vec<T>{} : weight * place.read(arrays.slope[k]) * scale);
     }
   });
-  for (int k = 0; k < Family::kParams; ++k) {
-    if (flat[k] == start[k]) continue;
-    copy_rows(flat[k], tile.classes, start[k], gradients.params[k].stride, tile.rows, tile.classes);
-  }
+  for (int k = 0; k < Family::kParams; ++k) tile.unflatten(flat[k], gradients.params[k]);
 }
 
 template <class Family, class T>
@@ -67,7 +62,7 @@ FASTCAL_APART bool backward_from_factors(const CdfProblem& problem, const CdfTil
   T* out[kParams];
   for (int k = 0; k < kParams; ++k) {
     param[k] = tile.flatten(problem.params[k], arrays.param[k]);
-    out[k] = static_cast<T*>(gradients.params[k].data) + start;
+    out[k] = tile.flat_target(gradients.params[k], arrays.slope[k]);
   }
   for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
     place.write(arrays.temporary, place.read(upstream) * place.read(probs));
@@ -96,6 +91,7 @@ FASTCAL_APART bool backward_from_factors(const CdfProblem& problem, const CdfTil
     }
     doubt += sum;
   });
+  for (int k = 0; k < kParams; ++k) tile.unflatten(out[k], gradients.params[k]);
   return lane_bits<T>(doubt != doubt) == 0;
 }
 
@@ -135,8 +131,24 @@ FASTCAL_APART void backward_from_loss(const CdfProblem& problem, const CdfTile<F
       [](Vec<T> residual, Vec<T>, Vec<T> multiple) { return residual * multiple; }, scale);
 }
 
+// The gradient of raw outputs lies in one array. An ignored row keeps its 0 under any scale.
+template <class T>
+void scale_gradient(Matrix gradient, T scale, const CdfWork& work) {
+  [[maybe_unused]] const FlushTinyResults flush;
+  T* values = static_cast<T*>(gradient.data);
+#pragma omp simd
+  for (int64_t i = work.begin * gradient.stride; i < work.end * gradient.stride; ++i) {
+    values[i] = bit_cast<T>(bit_cast<BitsOf<T>>(values[i] * scale) & -BitsOf<T>(values[i] != 0));
+  }
+}
+
 template <class T>
 void cdf_backward(const CdfProblem& problem, const CdfGradients& gradients, const CdfWork& work) {
+  // One in half precision is computed again, since it has lost what a larger scale would keep.
+  if (gradients.holds_unit_gradient && !is_half<T>(gradients.params[0].dtype)) {
+    return scale_gradient(gradients.params[0], *static_cast<const T*>(gradients.upstream.data),
+                          work);
+  }
   Families::visit(problem.family, [&](auto family) {
     for_each_tile<decltype(family), T>(problem, work, [&](auto& tile) {
       if (gradients.factors && tile.size >= kLanes<T> &&

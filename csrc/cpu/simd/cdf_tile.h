@@ -108,13 +108,25 @@ class CdfTile {
     size = rows * classes;
   }
 
-  // The tile's part of `matrix` with its rows end to end: in place if they are and fill a vector,
-  // else in `stage`.
+  // The tile's part of `matrix` as T with its rows end to end: in place if they are so and fill a
+  // vector, else in `stage`.
   const T* flatten(Matrix matrix, T* stage) const {
-    const T* start = static_cast<const T*>(matrix.data) + first_row * matrix.stride;
-    if (is_flat(matrix)) return start;
-    copy_rows(start, matrix.stride, stage, classes, rows, classes);
+    if (is_flat(matrix)) return start_of<T>(matrix);
+    visit_stored<T>(matrix.dtype, [&](auto stored) FASTCAL_LAMBDA {
+      convert_rows(start_of<decltype(stored)>(matrix), matrix.stride, stage, classes, rows,
+                   classes);
+    });
     return stage;
+  }
+  // The same for a matrix to write. `unflatten` then finishes the writing.
+  T* flat_target(Matrix matrix, T* stage) const {
+    return is_flat(matrix) ? start_of<T>(matrix) : stage;
+  }
+  void unflatten(const T* flat, Matrix matrix) const {
+    if (is_flat(matrix)) return;
+    visit_stored<T>(matrix.dtype, [&](auto stored) FASTCAL_LAMBDA {
+      convert_rows(flat, classes, start_of<decltype(stored)>(matrix), matrix.stride, rows, classes);
+    });
   }
   // Where the parameters' or their gradients' tile from `row` lies, in runs of `size`.
   Streams<T> rows_of(const Matrix (&matrices)[kMaxParams], int64_t row) const {
@@ -122,12 +134,10 @@ class CdfTile {
     for (int k = 0; k < kMaxParams; ++k) {
       const Matrix matrix = matrices[problem_.raw ? 0 : k % kParams];
       const int64_t offset = row * matrix.stride + (problem_.raw ? k % kParams * size : 0);
-      runs.starts[k] = reinterpret_cast<const T*>(uintptr_t(matrix.data) + offset * sizeof(T));
+      runs.starts[k] = reinterpret_cast<const T*>(
+          uintptr_t(matrix.data) + offset * (is_half<T>(matrix.dtype) ? 2 : sizeof(T)));
     }
     return runs;
-  }
-  bool is_flat(Matrix matrix) const {
-    return (matrix.stride == classes || rows == 1) && size >= kLanes<T>;
   }
 
   // Writes the probabilities to `prob`, which need not be padded. kLogs fills the arguments of
@@ -164,6 +174,15 @@ class CdfTile {
   Streams<T> outputs{{arrays.prob, arrays.prob, arrays.prob}};  // where the results will go
 
  private:
+  bool is_flat(Matrix matrix) const {
+    return !is_half<T>(matrix.dtype) && (matrix.stride == classes || rows == 1) &&
+           size >= kLanes<T>;
+  }
+  template <class Stored>
+  Stored* start_of(Matrix matrix) const {
+    return static_cast<Stored*>(matrix.data) + first_row * matrix.stride;
+  }
+
   // Runs the steps of cdf_term, each along the whole tile, and calls body(place, term).
   template <Extra Wanted, bool Raw, class Body>
   FASTCAL_INLINE void for_each_term(Body body) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cpu/simd/vector.h"
+#include "math/scores.h"
 
 namespace fastcal::cpu::FASTCAL_ISA {
 
@@ -71,6 +72,19 @@ FASTCAL_APART void copy_rows(const T* from, int64_t from_stride, T* to, int64_t 
     if (last > 0) copy(0);
     for (int64_t at = kWidth; at < last; at += kWidth) copy(at);
     copy(last);
+  }
+}
+
+// The same from or to half precision.
+template <class From, class To>
+FASTCAL_APART void convert_rows(const From* from, int64_t from_stride, To* to, int64_t to_stride,
+                                int64_t rows, int64_t columns) {
+  if constexpr (sizeof(From) == sizeof(To))
+    return copy_rows(from, from_stride, to, to_stride, rows, columns);
+  if (from_stride == columns && to_stride == columns) columns *= rows, rows = 1;
+  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+#pragma omp simd
+    for (int64_t at = 0; at < columns; ++at) to[at] = narrow<To>(widen(from[at]));
   }
 }
 

@@ -1,0 +1,123 @@
+// A block takes a tile: whole rows end to end, or one part of a wide row. Neighbouring threads take
+// neighbouring elements, so lanes are full and accesses coalesce for any class count and alignment.
+#pragma once
+
+#include "cuda/cdf_arithmetic.cuh"
+#include "cuda/collective.cuh"
+#include "math/scores.h"
+
+namespace fastcal::cuda {
+
+// The elements that a thread holds. It evaluates them in pairs, and skips pairs past the tile.
+template <class T>
+constexpr int kSlots = 32 / sizeof(T);
+constexpr int kLeastTile = 2 * kBlock;
+template <class T>
+constexpr int kTileSize = kSlots<T> * kBlock;
+template <class T>
+constexpr int kMostTileRows = kTileSize<T> / 2;
+
+// An element's row comes from a multiplication and this shift, which is exact in any tile.
+constexpr int kRowShift = 22;
+
+// Rows that lie further apart go one to a tile, so that offsets within a tile fit in 32 bits.
+constexpr int64_t kMostStride = 1 << 21;
+
+struct Tiling {
+  unsigned count;  // of tiles
+  int rows;        // per tile
+  int parts;       // per row
+  int group_bits;
+  unsigned row_multiplier;  // 2^kRowShift / classes, rounded up; 0 if a row has several parts
+};
+
+// Hiding how it was made lets one instruction add each slot's offset, where it would take four.
+template <class Stored>
+FASTCAL_DEVICE Stored* global_address(void* data, int64_t offset) {
+  Stored* address = static_cast<Stored*>(data) + offset;
+#ifdef __CUDA_ARCH__
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
+template <class T>
+struct Tile {
+  using Values = T[kSlots<T>];
+  struct Offsets {
+    int64_t of_tile;
+    unsigned of_slot[kSlots<T>];
+  };
+
+  int64_t first_row;
+  int first_column, rows, columns, size;
+  unsigned row_multiplier;
+
+  FASTCAL_DEVICE Tile(const CdfProblem& problem, const Tiling& tiling, int64_t row, int part)
+      : first_row(row),
+        first_column(part * kTileSize<T>),
+        rows(int(at_most<int64_t>(problem.rows - row, tiling.rows))),
+        columns(at_most(int(problem.classes) - first_column, kTileSize<T>)),
+        size(rows * columns),
+        row_multiplier(tiling.row_multiplier) {}
+
+  // A slot past the tile repeats its last element to the same result, so no access is conditional.
+  FASTCAL_DEVICE unsigned element(int slot) const {
+    return at_most<unsigned>(slot * kBlock + threadIdx.x, size - 1);
+  }
+  FASTCAL_DEVICE unsigned row_of(int slot) const {
+    return element(slot) * row_multiplier >> kRowShift;
+  }
+
+  // Calls body(slot) on every slot of the pairs in which any thread has an element.
+  template <class Body>
+  FASTCAL_DEVICE void for_each_slot(Body body) const {
+    FASTCAL_UNROLL_ON_DEVICE
+    for (int slot = 0; slot < kSlots<T>; ++slot) {
+      if (slot > 0 && slot % 2 == 0 && slot * kBlock >= size) return;
+      body(slot);
+    }
+  }
+
+  FASTCAL_DEVICE Offsets offsets(int64_t stride) const {
+    Offsets found{first_row * stride + first_column, {}};
+    FASTCAL_UNROLL_ON_DEVICE
+    for (int slot = 0; slot < kSlots<T>; ++slot) {
+      found.of_slot[slot] = element(slot) + row_of(slot) * (unsigned(stride) - columns);
+    }
+    return found;
+  }
+
+  // Only starts the loads, so that a thread waits once for all its matrices.
+  FASTCAL_DEVICE void request(Matrix matrix, Values& values) const {
+    const Offsets at = offsets(matrix.stride);
+    const auto load = [&](auto word) {
+      const auto* start = global_address<decltype(word)>(matrix.data, at.of_tile);
+      for_each_slot(
+          [&](int slot) { values[slot] = bit_cast<T>(BitsOf<T>{start[at.of_slot[slot]]}); });
+    };
+    is_half<T>(matrix.dtype) ? load(uint16_t{}) : load(BitsOf<T>{});
+  }
+
+  // Turns the bits that `request` brought into numbers.
+  FASTCAL_DEVICE void receive(Matrix matrix, Values& values) const {
+    visit_stored<T>(matrix.dtype, [&](auto stored) {
+      if constexpr (sizeof stored == 2) {
+        FASTCAL_UNROLL_ON_DEVICE
+        for (T& value : values)
+          value = widen(decltype(stored){uint16_t(bit_cast<uint32_t>(value))});
+      }
+    });
+  }
+
+  FASTCAL_DEVICE void write(Matrix matrix, const Offsets& at, const Values& values) const {
+    visit_stored<T>(matrix.dtype, [&](auto stored) {
+      using Stored = decltype(stored);
+      Stored* start = global_address<Stored>(matrix.data, at.of_tile);
+      for_each_slot([&](int slot) { start[at.of_slot[slot]] = narrow<Stored>(values[slot]); });
+    });
+  }
+};
+
+}  // namespace fastcal::cuda

@@ -1,0 +1,23 @@
+// Stands in for the instructions that are less exact than the host's arithmetic.
+#pragma once
+
+#include <math.h>
+
+#include <cstdint>
+#include <cstring>
+
+#define __grid_constant__
+
+namespace emulation {
+
+// As rcp.approx.ftz and ex2.approx.ftz may round: by more than a unit, and flushing to 0.
+inline float approximate(double exact) {
+  float value = fabs(exact) < 0x1p-126 ? 0 : float(exact);
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  bits &= ~1u;
+  std::memcpy(&value, &bits, sizeof bits);
+  return value;
+}
+
+}  // namespace emulation
