@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from workloads import predictions, step_of, token_logits
+from workloads import last_layer, layer_losses, predictions, step_of, token_logits
 
 import fastcal
 
@@ -48,6 +48,14 @@ def on_tokens(function, **options):
     return job
 
 
+def through_layer(name, backward):
+    def job(rows, classes):
+        inputs, loss = last_layer(rows, 256, classes), layer_losses()[name]
+        return lambda: loss(*inputs).backward() if backward else loss(*inputs)
+
+    return job
+
+
 # Each takes a size, makes the data and gives the call.
 JOBS = {name: op(name) for name in ("ald_probs", "ald_nll", "smmd_loss")}
 JOBS |= {"kce": kce, "ece": ece, "temperature": temperature}
@@ -56,6 +64,9 @@ JOBS |= {
     "token_update": on_tokens(accumulate),
     "token_temperature": on_tokens(fastcal.calibrate, method="temperature"),
     "token_auto": on_tokens(fastcal.calibrate, random_state=0),
+    "layer_forward": through_layer("fastcal", False),
+    "layer_both": through_layer("fastcal", True),
+    "layer_eager": through_layer("eager", True),
 }
 
 

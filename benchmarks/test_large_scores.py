@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from peak_memory import accumulate, added
-from workloads import size, token_logits
+from workloads import predictions, size, token_logits
 
 import fastcal
 from fastcal import metrics
@@ -67,6 +67,21 @@ def test_auto(race, tokens):
     assert fit().calibrators_["temperature"].temperature_ == pytest.approx(temperature)
     peers = {"20 temperature fits": lambda: [fit("temperature") for _ in range(20)]}
     race("large", f"`auto` {OF_TOKENS}", fit, peers, dict.fromkeys(peers, 1))
+
+
+@pytest.mark.parametrize("shape", [TOKENS, (50_000, 1000), (2_000_000, 19)], ids=str)
+def test_partial_fit(race, shape):
+    logits, labels = token_logits(*shape) if shape == TOKENS else predictions(*shape)[::2]
+
+    def ours():
+        scaling = fastcal.calibrators.TemperatureScaling(from_logits=True)
+        for batch in zip(logits.chunk(8), labels.chunk(8), strict=True):
+            scaling.partial_fit(*batch)
+        return scaling
+
+    peers = {"`fit`": partial(fastcal.calibrate, logits, labels, "temperature", from_logits=True)}
+    assert ours().temperature_ == pytest.approx(peers["`fit`"]().temperature_, rel=1e-3)
+    race("large", f"`partial_fit` {size(*shape)}", ours, peers, dict.fromkeys(peers, 0.5))
 
 
 def test_ece_of_pixels(race, peer_ece):

@@ -4,6 +4,7 @@ import functools
 
 import peers
 import torch
+import torch.nn.functional as F
 
 import fastcal
 
@@ -53,6 +54,26 @@ def token_logits(rows, classes, dtype=torch.bfloat16):
         running = (part.float() / 1.2).softmax(1).cumsum(1)
         chosen[:] = (running[:, :-1] < torch.rand(len(part), 1)).sum(1)
     return logits, labels
+
+
+def last_layer(rows, width, classes, dtype=torch.float32, device="cpu"):
+    """Hidden rows and a weight whose logits have a spread of 3, and labels."""
+    torch.manual_seed(0)
+    hidden, weight = (torch.randn(n, width, dtype=dtype, device=device) for n in (rows, classes))
+    labels = torch.randint(classes, (rows,), device=device)
+    return hidden.requires_grad_(), weight.mul_(3 / width**0.5).requires_grad_(), labels
+
+
+def layer_losses():
+    """The mean NLL of a last layer's inputs, by fastcal and by each of its peers."""
+    losses = {
+        "fastcal": lambda *inputs: fastcal.linear_row_stats(*inputs).nll.mean(),
+        "eager": lambda hidden, weight, labels: F.cross_entropy(F.linear(hidden, weight), labels),
+    }
+    if hasattr(F, "linear_cross_entropy"):  # Without options it is the eager loss.
+        chunked = {"options": torch.nn.LinearCrossEntropyOptions()}
+        losses["`F.linear_cross_entropy`"] = functools.partial(F.linear_cross_entropy, **chunked)
+    return losses
 
 
 def both_passes(op, inputs, upstream=None):

@@ -22,6 +22,14 @@ struct ScoreView {
 // Probabilities are either taken as given, or tempered as the logits that are their logarithms.
 enum class Reading { kLogits, kProbs, kTemperedProbs };
 
+struct CarriedRow;  // eight doubles: see math/row_summary.h
+
+// Logits may come a span of classes at a time, in order, so that no row is ever stored whole.
+struct ClassSpan {
+  int64_t first, classes;  // the span's first class, and the number in a whole row
+  CarriedRow* carried;     // [count] from span to span; null for whole rows, and for the gradient
+};
+
 struct Rows {
   ScoreView scores;
   Reading reading;
@@ -31,6 +39,7 @@ struct Rows {
   const int64_t* index;   // [count] or null
   const int64_t* labels;  // [count]
   int64_t ignore_index;
+  ClassSpan span;
 };
 
 // With u a tempered logit less the row's largest, and "others" all classes but the predicted one.
@@ -58,9 +67,22 @@ struct RowOutputs {
 };
 
 struct RowGradients {
-  RowOutputs saved;     // kPredicted, kRest, kSquares and kMean of the forward pass
+  RowOutputs saved;     // kPredicted and all from kMaximum on, but kVariance
   RowOutputs upstream;  // by kNll, kConfidence, kEntropy and kBrier
-  ScoreView logits;     // written
+  ScoreView logits;     // written; they may be the very scores that are read
+};
+
+// Rung k of the ladder is the inverse temperature 2^(k / 2 - 7). With d a logit less the row's
+// largest, it holds the rows' weighted sums of ln(sum of e^(rate d)), and of d's mean and variance
+// under that softmax.
+constexpr int kRungs = 28, kRungFields = 3;
+
+struct LadderProblem {
+  Rows rows;                          // valid, none ignored, and at an inverse temperature of 1
+  const double *maximum, *predicted;  // [count], from the row pass
+  const double* weights;              // [count] and at most 1, or null
+  int64_t splits;                     // parts of the rows, which the caller adds up
+  double* sums;                       // [splits][kRungs][kRungFields], added to
 };
 
 // Sums over the pairs in a bin, of weight w, forecast f and outcome o.
@@ -102,6 +124,7 @@ struct ClassTallyProblem {
 namespace cpu {
 void row_pass(const Context&, const Rows&, const RowOutputs&);
 void row_gradient(const Context&, const Rows&, const RowGradients&);
+void row_ladder(const Context&, const LadderProblem&);
 void tally(const Context&, const TallyProblem&);
 void class_tally(const Context&, const ClassTallyProblem&);
 }  // namespace cpu
@@ -109,6 +132,7 @@ void class_tally(const Context&, const ClassTallyProblem&);
 namespace cuda {
 void row_pass(const Context&, const Rows&, const RowOutputs&);
 void row_gradient(const Context&, const Rows&, const RowGradients&);
+void row_ladder(const Context&, const LadderProblem&);
 void tally(const Context&, const TallyProblem&);
 void class_tally(const Context&, const ClassTallyProblem&);
 }  // namespace cuda

@@ -131,6 +131,7 @@ struct Kernels {
   // These take the rows from `begin` to `end`. T is double for float64 scores, and otherwise float.
   void (*row_pass)(const Rows&, const RowOutputs&, int64_t begin, int64_t end);
   void (*row_gradient)(const Rows&, const RowGradients&, int64_t begin, int64_t end);
+  void (*row_ladder)(const LadderProblem&, double* sums, int64_t begin, int64_t end);
   void (*class_tally)(const ClassTallyProblem&, const BinTotals&, int64_t first_class,
                       int64_t classes, int64_t begin, int64_t end);
 };

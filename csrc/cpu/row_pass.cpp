@@ -1,4 +1,4 @@
-// The row pass and its gradient, shared among threads.
+// The row pass, its gradient and the ladder of temperatures, shared among threads.
 #include "backend.h"
 #include "cpu/kernels.h"
 #include "cpu/progress.h"
@@ -36,6 +36,19 @@ void row_gradient(const Context& context, const Rows& rows, const RowGradients& 
   const auto pass = gradients.saved.is_double ? table.f64.row_gradient : table.f32.row_gradient;
   for_each_run(context, rows,
                [&](int64_t begin, int64_t end) { pass(rows, gradients, begin, end); });
+}
+
+void row_ladder(const Context& context, const LadderProblem& problem) {
+  const KernelTable& table = active_table();
+  const Rows& rows = problem.rows;
+  const auto add =
+      rows.scores.dtype == Dtype::kFloat64 ? table.f64.row_ladder : table.f32.row_ladder;
+  Progress progress(context, double(problem.splits));
+  parallel_tasks(problem.splits, context.threads, [&](int64_t split, int) {
+    add(problem, problem.sums + split * kRungs * kRungFields, rows.count * split / problem.splits,
+        rows.count * (split + 1) / problem.splits);
+    progress.advance(1);
+  });
 }
 
 }  // namespace fastcal::cpu

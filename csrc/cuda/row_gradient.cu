@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kBlock) row_gradient_kernel(const GradientArgs
     if (!exists) return;
     const Stored* from = static_cast<const Stored*>(rows.scores.data) + offset_of(rows, i);
     Stored* to = static_cast<Stored*>(target.data) + offset_of(target, i);
-    const RowGradient g = RowGradient::of<T>(rows, args.gradients, i, from);
+    const RowGradient g = RowGradient::of<T>(rows, args.gradients, i);
     const Tempering<Reading::kLogits, T> tempering(T(g.maximum), T(rows.inverse_temperature));
     for (int first = lane; first < classes; first += kInFlight * group) {
       T logits[kInFlight];

@@ -49,14 +49,6 @@ FASTCAL_DEVICE RowSummary<T> summarise_step(const T (&scores)[Count], T inverse_
   return summarise<R, T>(Count, inverse_temperature, [&](int c) { return scores[c]; });
 }
 
-// The score that the summary saw for class c.
-template <Reading R, class T, class Stored>
-FASTCAL_DEVICE T score_of(const Rows& rows, const Stored* row, int64_t c) {
-  const T given = widen(row[c * rows.scores.class_stride]);
-  if (R == Reading::kLogits || rows.scores.classes != 2 || c != 0) return given;
-  return negative_class(given, T(widen(row[rows.scores.class_stride])), rows.positive_only);
-}
-
 template <Reading R, class T, class Stored>
 FASTCAL_DEVICE RowSummary<T> summarise_alone(const Rows& rows, const Stored* row) {
   const int classes = int(rows.scores.classes);
@@ -112,19 +104,22 @@ template <Reading R, class Stored, class T>
 FASTCAL_DEVICE void store_fields(const PassArgs& args, int64_t i, int64_t offset,
                                  const RowSummary<T>& found) {
   const Rows& rows = args.rows;
-  const RowSummary<double> row{found.maximum, found.argmax, found.rest, found.squares,
-                               found.first,   found.second, found.least};
   const int64_t label = rows.labels[i];
   const bool is_ignored = label == rows.ignore_index;
-  bool counts = !is_ignored && is_class(label, rows.scores.classes) && is_sound(row);
+  CarriedRow whole{{found.maximum, found.argmax, found.rest, found.squares, found.first,
+                    found.second, found.least},
+                   0};
+  const uint64_t c = uint64_t(label) - rows.span.first;
+  if (c < uint64_t(rows.scores.classes) && (needs_label_score(args.outputs) || rows.span.carried)) {
+    whole.own = score_of<R, T>(rows, static_cast<const Stored*>(rows.scores.data) + offset, c);
+  }
+  if (R == Reading::kLogits && rows.span.carried) whole = carry(rows, i, whole);
+  const RowSummary<double>& row = whole.summary;
+  bool counts = !is_ignored && is_class(label, rows.span.classes) && is_sound(row);
   if (R == Reading::kProbs && counts && sum_miss(row) > kSumSlack) {
     counts = rounding_explains<Stored>(sum_miss(row), rows.scores, offset);
   }
-  double own = 0;
-  if (counts && needs_label_score(args.outputs)) {
-    own = score_of<R, T>(rows, static_cast<const Stored*>(rows.scores.data) + offset, label);
-  }
-  row_fields(R, rows.inverse_temperature, args.outputs, row, double(label), own,
+  row_fields(R, rows.inverse_temperature, args.outputs, row, double(label), whole.own,
              [&](RowField field, double value) {
                value = counts ? value : stand_in<double>(field, is_ignored);
                if (args.outputs.is_double) {

@@ -30,6 +30,14 @@ void visit_rows(const Rows& rows, Visitor visitor) {
   });
 }
 
+// The score of class c, as every pass reads it.
+template <Reading R, class T, class Stored>
+FASTCAL_DEVICE T score_of(const Rows& rows, const Stored* row, int64_t c) {
+  const T given = widen(row[c * rows.scores.class_stride]);
+  if (R == Reading::kLogits || rows.scores.classes != 2 || c != 0) return given;
+  return negative_class(given, T(widen(row[rows.scores.class_stride])), rows.positive_only);
+}
+
 // The threads that share a row: a power of two. Where classes lie apart, as an image's do,
 // neighbouring threads read neighbouring rows, unless the rows are too long for one thread's sums.
 inline int threads_per_row(const ScoreView& view, int64_t classes_per_thread) {

@@ -46,8 +46,8 @@ FASTCAL_INLINE bool needs_label_score(const RowOutputs& outputs) {
 // ln(1 + x) for x >= 0. The second term puts back what rounding the sum lost.
 template <class V>
 FASTCAL_INLINE V log_one_plus(V x) {
-  const V sum = x + 1.0;
-  return logarithm(sum) + (x - (sum - 1.0)) / sum;
+  const V sum = x + ScalarOf<V>(1);
+  return logarithm(sum) + (x - (sum - ScalarOf<V>(1))) / sum;
 }
 
 // The natural logarithm of a probability, which may be subnormal.
@@ -109,13 +109,12 @@ FASTCAL_INLINE V stand_in(RowField field, Mask is_ignored) {
 // label and at the predicted class, which have values of their own.
 struct RowGradient {
   bool is_ignored;
-  int64_t label = -1, top = -1;  // -1 unless the row is counted
+  int64_t label = -1, top = -1;  // from the span's first class; -1 if the row is not counted
   double maximum = 0, constant = kNan, by_gap = 0, by_term = 0, at_label = 0, at_top = 0;
 
-  // `T` is the type of the fields, and `row` points at the row's logits.
-  template <class T, class Stored>
-  static FASTCAL_INLINE RowGradient of(const Rows& rows, const RowGradients& gradients, int64_t i,
-                                       const Stored* row) {
+  // `T` is the type of the fields.
+  template <class T>
+  static FASTCAL_INLINE RowGradient of(const Rows& rows, const RowGradients& gradients, int64_t i) {
     const auto saved = [&](RowField field) FASTCAL_LAMBDA {
       return double(static_cast<const T*>(gradients.saved.fields[field])[i]);
     };
@@ -123,14 +122,13 @@ struct RowGradient {
       return rows.inverse_temperature * static_cast<const T*>(gradients.upstream.fields[field])[i];
     };
     RowGradient g{rows.labels[i] == rows.ignore_index};
-    const int64_t classes = rows.scores.classes;
+    const int64_t classes = rows.span.classes;
     const double predicted = saved(kPredicted);
     if (!is_class(rows.labels[i], classes) || !(predicted >= 0 && predicted < classes)) return g;
-    g.label = rows.labels[i];
-    g.top = int64_t(predicted);
-    g.maximum = widen(row[g.top * rows.scores.class_stride]);
-    const double own = widen(row[g.label * rows.scores.class_stride]);
-    const double u = Tempering<Reading::kLogits, double>(g.maximum, rows.inverse_temperature)(own);
+    g.label = rows.labels[i] - rows.span.first;
+    g.top = int64_t(predicted) - rows.span.first;
+    g.maximum = saved(kMaximum);
+    const double u = at_least(-rows.inverse_temperature * saved(kMargin), kLowestGap);
     const double rest = saved(kRest), squares = saved(kSquares), mean = saved(kMean);
     const double c = 1 / (1 + rest), p = c * exponential(u), collision = c * c * (1 + squares);
     const double nll = upstream(kNll), confidence = upstream(kConfidence),
@@ -155,6 +153,7 @@ struct RowGradient {
 
 template <class V>
 FASTCAL_INLINE V logit_gradient(V u, V constant, V by_gap, V by_term) {
+  u = at_most(u, V{});  // A logit that was computed anew may pass the saved maximum by rounding.
   const V e = softmax_term(u);
   return e * (constant + by_gap * u + by_term * e);
 }

@@ -121,4 +121,23 @@ FASTCAL_INLINE RowSummary<V> merge(const RowSummary<V>& a, const RowSummary<V>& 
   return row;
 }
 
+// What the spans so far have shown of a row.
+struct CarriedRow {
+  RowSummary<double> summary;
+  double own;  // the label's logit, once its span has come
+};
+static_assert(sizeof(CarriedRow) == 8 * sizeof(double));
+
+// Joins what was found in a span of row i to the earlier spans, and returns that whole.
+FASTCAL_INLINE CarriedRow carry(const Rows& rows, int64_t i, CarriedRow part) {
+  const ClassSpan& span = rows.span;
+  if (span.first > 0) {
+    const CarriedRow earlier = span.carried[i];
+    part.summary.argmax += double(span.first);
+    part.summary = merge<Reading::kLogits>(earlier.summary, part.summary, rows.inverse_temperature);
+    if (rows.labels[i] < span.first) part.own = earlier.own;
+  }
+  return span.carried[i] = part;
+}
+
 }  // namespace fastcal

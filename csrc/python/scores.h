@@ -9,8 +9,10 @@ namespace fastcal::python {
 // The data, its type, the classes and their stride, and each axis of rows as a size and a stride.
 using ViewArg =
     std::tuple<Address, int, int64_t, int64_t, std::vector<std::pair<int64_t, int64_t>>>;
-// The fields of Rows and of BinTotals, in order.
-using RowsArg = std::tuple<ViewArg, int, bool, double, int64_t, int64_t, Address, Address, int64_t>;
+// The fields of ClassSpan, of Rows and of BinTotals, in order.
+using SpanArg = std::tuple<int64_t, int64_t, Address>;
+using RowsArg =
+    std::tuple<ViewArg, int, bool, double, int64_t, int64_t, Address, Address, int64_t, SpanArg>;
 using TotalsArg = std::tuple<int64_t, int64_t, int, Address>;
 // Whether the fields are float64, and the address of each that is wanted.
 using FieldsArg = std::pair<bool, std::vector<std::pair<int, Address>>>;
@@ -27,7 +29,8 @@ inline ScoreView to_view(const ViewArg& arg) {
 
 inline Rows to_rows(const RowsArg& arg) {
   const auto& [view, reading, positive_only, inverse_temperature, count, first, index, labels,
-               ignore_index] = arg;
+               ignore_index, span] = arg;
+  const auto& [first_class, classes, carried] = span;
   return {to_view(view),
           Reading(reading),
           positive_only,
@@ -36,7 +39,8 @@ inline Rows to_rows(const RowsArg& arg) {
           first,
           pointer<int64_t>(index),
           pointer<int64_t>(labels),
-          ignore_index};
+          ignore_index,
+          {first_class, classes, pointer<CarriedRow>(carried)}};
 }
 
 inline RowOutputs to_fields(const FieldsArg& arg) {
@@ -50,7 +54,7 @@ inline BinTotals to_totals(const TotalsArg& arg) {
   return {sets, bins, fields, pointer<double>(sums)};
 }
 
-template <auto RowPass, auto RowGradient, auto Tally, auto ClassTally>
+template <auto RowPass, auto RowGradient, auto RowLadder, auto Tally, auto ClassTally>
 void define_score_passes(py::module_ module) {
   module.def("row_pass",
              [](const ContextArg& context, const RowsArg& rows, const FieldsArg& fields) {
@@ -62,6 +66,12 @@ void define_score_passes(py::module_ module) {
                run(RowGradient, context, to_rows(rows),
                    RowGradients{to_fields(saved), to_fields(upstream), to_view(gradient)});
              });
+  module.def("row_ladder", [](const ContextArg& context, const RowsArg& rows, Address maximum,
+                              Address predicted, Address weights, int64_t splits, Address sums) {
+    run(RowLadder, context,
+        LadderProblem{to_rows(rows), pointer<double>(maximum), pointer<double>(predicted),
+                      pointer<double>(weights), splits, pointer<double>(sums)});
+  });
   module.def("tally", [](const ContextArg& context, int64_t count, Address forecasts,
                          Address outcomes, Address weights, Address sets, const TotalsArg& totals) {
     run(Tally, context,
@@ -77,11 +87,11 @@ void define_score_passes(py::module_ module) {
 }
 
 inline void define_scores(py::module_ root) {
-  define_score_passes<cpu::row_pass, cpu::row_gradient, cpu::tally, cpu::class_tally>(
-      root.attr("cpu"));
+  define_score_passes<cpu::row_pass, cpu::row_gradient, cpu::row_ladder, cpu::tally,
+                      cpu::class_tally>(root.attr("cpu"));
 #ifdef FASTCAL_WITH_CUDA
-  define_score_passes<cuda::row_pass, cuda::row_gradient, cuda::tally, cuda::class_tally>(
-      root.attr("cuda"));
+  define_score_passes<cuda::row_pass, cuda::row_gradient, cuda::row_ladder, cuda::tally,
+                      cuda::class_tally>(root.attr("cuda"));
 #endif
 }
 

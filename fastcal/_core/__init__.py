@@ -42,6 +42,7 @@ from fastcal._core._checks import (
     class_axis,
     computable,
 )
+from fastcal._core._last_layer import LastLayer
 from fastcal._core._migrations import UNKNOWN, accumulator_state, register_pickled_modules
 from fastcal._core._predictions import BINNED_LEVELS, Pairs, Predictions, row_slices, two_columns
 from fastcal._core._progress import LateProgress, progress_bar

@@ -58,7 +58,15 @@ from fastcal.metrics._noise_floor import ece_noise_floor
 from fastcal.metrics._plugin_kce import plugin_kce
 from fastcal.metrics._ranking import auc, auc_and_average_precision, average_precision
 from fastcal.metrics._rare import crowded_end, rare_bins, root_ticks
-from fastcal.metrics._reading import USUAL_STATS, Options, bad_rows, check_scores, read, with_stats
+from fastcal.metrics._reading import (
+    USUAL_STATS,
+    Options,
+    bad_rows,
+    check_scores,
+    read,
+    read_batch,
+    with_stats,
+)
 from fastcal.metrics._redraw import redraw_work
 from fastcal.metrics._score_intervals import (
     accuracy_interval,

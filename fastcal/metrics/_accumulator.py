@@ -13,6 +13,7 @@ from fastcal._core import (
     BINNED_LEVELS,
     IGNORE_INDEX,
     Data,
+    LastLayer,
     Predictions,
     accumulator_state,
     check_choice,
@@ -176,7 +177,6 @@ class Accumulator:
         # The first bad row that a device met: its batch counted from 1, or 0; its row; its fault.
         self._refusal: Tensor | None = None
 
-    @plain_torch()
     def update(
         self,
         probs: Data,
@@ -184,6 +184,7 @@ class Accumulator:
         *,
         sample_weight: Data | None = None,
         counts: Data | None = None,
+        layer: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         """Adds a batch, which may be empty. One that is refused changes nothing.
 
@@ -192,25 +193,43 @@ class Accumulator:
         Args:
             probs, labels, sample_weight: As in :func:`ece`. Every batch has the same classes.
             counts: As in :func:`ece`. These alone are checked at once, even on a GPU.
+            layer: A model's last layer, or any function from rows [N, D] to logits [N, C].
+                ``probs`` then holds its input, and the logits are made a few rows at a time.
         """
+        last = None if layer is None else LastLayer(layer, self._reading["from_logits"])
         wait = not isinstance(probs, Tensor) or probs.is_cpu or probs.is_mps
-        options = {"sample_weight": sample_weight, "classes": self._settings["classes"]}
-        batch = read_batch(probs, labels, wait=wait, counts=counts, **options, **self._reading)
-        if len(batch):
-            level, summary = self._settings["level"], self._summary
-            summary = summary or Summary.empty(batch, level, self._settings["bins"])
-            summary.check_classes(batch.classes)
-            batch = self._checked(batch) if wait else self._with_bad_rows_noted(batch)
-            summary = summary.to(batch.labels.device)
-            self._summary = summary.add_rows(batch, level, sample_weight is not None)
+        options: dict[str, Any] = {"classes": self._settings["classes"], "layer": last}
+        options |= self._reading
+        with plain_torch():
+            batch = read_batch(
+                probs, labels, wait=wait, sample_weight=sample_weight, counts=counts, **options
+            )
+            if len(batch):
+                self._add(batch, last, wait, sample_weight is not None)
         self._batches += 1
 
-    def _checked(self, batch: Predictions) -> Predictions:
-        if batch.weights is not None and batch.weights.max() > _WEIGHT_RANGE:
+    def _add(
+        self, batch: Predictions, layer: LastLayer | None, wait: bool, is_weighted: bool
+    ) -> None:
+        level = self._settings["level"]
+        summary = self._summary or Summary.empty(batch, level, self._settings["bins"])
+        summary.check_classes(batch.classes)
+        summary = summary.to(batch.labels.device)
+        if wait and batch.weights is not None and batch.weights.max() > _WEIGHT_RANGE:
             raise ValueError(f"sample_weight must be at most {_WEIGHT_RANGE:g} here: rescale it")
-        return with_stats(batch, USUAL_STATS)
+        if layer and wait:  # A later chunk may be refused, after earlier ones were added in place.
+            summary = copy.deepcopy(summary)
+        for rows, numbers in layer.chunks(batch) if layer else [(batch, batch.rows)]:
+            if wait:
+                rows = with_stats(
+                    rows, USUAL_STATS, "layer's output" if layer else "probs", numbers
+                )
+            else:
+                rows = self._with_bad_rows_noted(rows, int(numbers[0]))
+            summary.add_rows(rows, level, is_weighted)
+        self._summary = summary
 
-    def _with_bad_rows_noted(self, batch: Predictions) -> Predictions:
+    def _with_bad_rows_noted(self, batch: Predictions, first_row: int) -> Predictions:
         """Gives bad and ignored rows the weight 0, and keeps the first refusal on the device."""
         stats = dict(zip(USUAL_STATS, row_pass(batch, USUAL_STATS), strict=True))
         weights = batch.row_weights
@@ -218,8 +237,8 @@ class Accumulator:
         faults = torch.stack([batch.labels < -1, ~is_weight, stats["nll"].isnan() & (weights > 0)])
         is_bad, fault = faults.byte().max(0)
         has_bad, row = is_bad.max(0, keepdim=True)
-        refusal = torch.cat([has_bad.long() * (self._batches + 1), row, fault.gather(0, row)])
-        self._refusal = _first_refusal(self._refusal, refusal)
+        refusal = [has_bad.long() * (self._batches + 1), row + first_row, fault.gather(0, row)]
+        self._refusal = _first_refusal(self._refusal, torch.cat(refusal))
         weights = weights.where(is_weight & (stats["predicted"] >= 0), 0)
         return batch.replace(weights=weights, stats=stats)
 

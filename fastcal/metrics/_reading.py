@@ -5,10 +5,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypedDict, TypeVar
 
+from torch import Tensor
+
 from fastcal._core import (
     IGNORE_INDEX,
     Array,
     Data,
+    LastLayer,
     Predictions,
     check_devices,
     check_has_rows,
@@ -86,9 +89,9 @@ def metric(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     return run
 
 
-def _complaint(name: str, bad: Predictions) -> str:
+def _complaint(name: str, bad: Predictions, index: int) -> str:
     """Says what is wrong with the scores of a single row."""
-    index, row = int(bad.rows[0]), bad.gather()[0].double()
+    row = bad.gather()[0].double()
     if row.isnan().any():
         return f"{name} has NaN in row {index}"
     if bad.from_logits:
@@ -103,10 +106,16 @@ def _complaint(name: str, bad: Predictions) -> str:
     return f"{name} must be probabilities, but row {index} {found}. {_ADVICE}"
 
 
-def with_stats(rows: Predictions, stats: Sequence[str], name: str = "probs") -> Predictions:
+def with_stats(
+    rows: Predictions,
+    stats: Sequence[str],
+    name: str = "probs",
+    numbers: range | Tensor | None = None,
+) -> Predictions:
     """Adds any of the statistics that the rows lack, and refuses scores that are not valid.
 
-    The first statistic shows those by its NaN, so it must not be ``predicted``.
+    The first statistic shows those by its NaN, so it must not be ``predicted``. ``numbers`` are
+    those of the rows among the caller's, if the scores were computed from them.
     """
     missing = [field for field in stats if field not in rows.stats]
     if not missing:
@@ -114,7 +123,8 @@ def with_stats(rows: Predictions, stats: Sequence[str], name: str = "probs") -> 
     table = row_pass(rows, missing)
     if not rows.stats and len(rows) and table[0].min().isnan():
         first = int(table[0].isnan().byte().argmax())
-        raise ValueError(_complaint(name, rows.take(slice(first, first + 1))))
+        number = int((rows.rows if numbers is None else numbers)[first])
+        raise ValueError(_complaint(name, rows.take(slice(first, first + 1)), number))
     return rows.replace(stats=rows.stats | dict(zip(missing, table, strict=True)))
 
 
@@ -136,12 +146,16 @@ def read_batch(
     from_logits: bool = False,
     class_dim: int | None = None,
     name: str = "probs",
+    layer: LastLayer | None = None,
     **options: Any,
 ) -> Predictions:
     """Parses a batch, which may have no rows. The values of its scores are still to be checked."""
     by_row = {key: options.get(key) for key in ("sample_weight", "counts", "clusters")}
     check_devices(**{name: probs}, labels=labels, **by_row)
-    rows = read_scores(name, probs, from_logits, class_dim, labels)
+    if layer is None:
+        rows = read_scores(name, probs, from_logits, class_dim, labels)
+    else:
+        rows = layer.read(probs, class_dim, labels)
     return with_labels(rows, probs, labels, **options)
 
 

@@ -20,6 +20,7 @@ from fastcal.ops._constants import constant
 from fastcal.ops._fused import is_readable
 from fastcal.ops._kernel_sums import agreement_sums, detailed_sums, kernel_sums, median_distances
 from fastcal.ops._labels import check_probabilities, checked_nll, class_indices, classes_last
+from fastcal.ops._linear_row_stats import linear_row_stats
 from fastcal.ops._median import median_bandwidth
 from fastcal.ops._mmce import mmce_loss
 from fastcal.ops._pair_options import (
@@ -31,6 +32,7 @@ from fastcal.ops._pair_options import (
     work_limit,
 )
 from fastcal.ops._quadrants import quadrant_sums
+from fastcal.ops._row_ladder import row_ladder
 from fastcal.ops._row_pass import row_pass
 from fastcal.ops._row_stats import row_stats
 from fastcal.ops._smmd import smmd_loss

@@ -38,8 +38,9 @@ def describe_rows(
     alive: list[Tensor],
     inverse_temperature: float | None = None,
     ignore_index: int = -1,
+    span: tuple[int, int, int] | None = None,
 ) -> tuple[Any, ...]:
-    """The Rows of csrc/score_problems.h, which point into ``alive``."""
+    """The Rows of csrc/score_problems.h, which point into ``alive``. By default they are whole."""
     positive_only = rows.scores.shape[-1] < rows.classes
     scores = rows.scores.expand(*rows.scores.shape[:-1], 2) if positive_only else rows.scores
     reading = _LOGITS if rows.from_logits else _TEMPERED_PROBS if inverse_temperature else _PROBS
@@ -54,11 +55,12 @@ def describe_rows(
         positive_only,
         inverse_temperature or 1,
         *selection,
+        span or (0, scores.shape[-1], 0),
     )
 
 
 def describe_fields(names: Sequence[str], table: Tensor) -> tuple[bool, list[tuple[int, int]]]:
-    """The RowOutputs for a contiguous table, whose first axis has the fields with these names."""
+    """The RowOutputs for a table whose first axis has these fields, each of them contiguous."""
     start, step = table.data_ptr(), table.stride(0) * table.element_size()
     fields = [(_FIELDS[name], start + place * step) for place, name in enumerate(names)]
     return table.dtype == torch.float64, fields

@@ -27,7 +27,23 @@ from fastcal.ops._labels import class_indices
 from fastcal.ops._row_pass import describe_fields, describe_rows, describe_view
 from fastcal.reference import RowStats
 
-_SAVED = ("predicted", "rest", "squares", "mean")
+SAVED = ("predicted", "maximum", "margin", "rest", "squares", "mean")
+
+
+def new_fields(names: Sequence[str], like: Tensor, shape: Sequence[int]) -> Tensor:
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    return like.new_empty((len(names), *shape), dtype=dtype)
+
+
+def describe_outputs(result: Tensor, state: Tensor | None) -> tuple[bool, list[tuple[int, int]]]:
+    """The RowOutputs that fill both, but for the state's copy of ``predicted``."""
+    is_double, fields = describe_fields(RowStats._fields, result)
+    return is_double, fields + ([] if state is None else describe_fields(SAVED, state)[1][1:])
+
+
+def as_row_stats(result: Tensor) -> RowStats:
+    nll, confidence, predicted, entropy, brier = result.unbind()
+    return RowStats(nll, confidence, predicted.long(), entropy, brier)
 
 
 def _signature(inputs: Sequence[Tensor], with_state: bool, axis: int, *_: Any) -> Signature:
@@ -37,9 +53,8 @@ def _signature(inputs: Sequence[Tensor], with_state: bool, axis: int, *_: Any) -
 
 def _allocate(inputs: Sequence[Tensor], with_state: bool, *_: Any) -> tuple[Tensor, Tensor | None]:
     logits, shape = inputs[0], inputs[1].shape
-    dtype = torch.promote_types(logits.dtype, torch.float32)
-    state = logits.new_empty((len(_SAVED), *shape), dtype=dtype) if with_state else None
-    return logits.new_empty((len(RowStats._fields), *shape), dtype=dtype), state
+    state = new_fields(SAVED, logits, shape) if with_state else None
+    return new_fields(RowStats._fields, logits, shape), state
 
 
 def _rows(inputs: Sequence[Tensor], alive: list[Tensor], *options: Any) -> tuple[Any, ...]:
@@ -52,12 +67,9 @@ def _rows(inputs: Sequence[Tensor], alive: list[Tensor], *options: Any) -> tuple
 
 def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
     result, state = _allocate(inputs, *options)
-    is_double, fields = describe_fields(RowStats._fields, result)
-    if state is not None:
-        fields += describe_fields(_SAVED, state)[1][1:]
     alive: list[Tensor] = []
     kernels, context = kernels_for(result)
-    kernels.row_pass(context, _rows(inputs, alive, *options), (is_double, fields))
+    kernels.row_pass(context, _rows(inputs, alive, *options), describe_outputs(result, state))
     if state is not None:
         state[0] = result[RowStats._fields.index("predicted")]
     return result, state
@@ -76,7 +88,7 @@ def _backward(
     kernels.row_gradient(
         context,
         _rows(inputs, alive, *options),
-        describe_fields(_SAVED, alive[0]),
+        describe_fields(SAVED, alive[0]),
         describe_fields(RowStats._fields, alive[1]),
         describe_view(gradient.movedim(axis, -1), alive),
     )
@@ -150,6 +162,4 @@ def row_stats(
     if classes_last.stride(-1) == 1:  # the gradient then has the layout of the logits
         logits, axis = classes_last, logits.ndim - 1
     with_state = logits.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
-    result = row_stats_op([logits, labels], with_state, axis, temperature, ignore_index)
-    nll, confidence, predicted, entropy, brier = result.unbind()
-    return RowStats(nll, confidence, predicted.long(), entropy, brier)
+    return as_row_stats(row_stats_op([logits, labels], with_state, axis, temperature, ignore_index))

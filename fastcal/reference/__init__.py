@@ -30,7 +30,16 @@ from fastcal.reference._kernel_sums import (
     widest,
 )
 from fastcal.reference._quadrants import quadrant_sums
-from fastcal.reference._rows import RowStats, bin_indices, row_fields, row_stats, tally
+from fastcal.reference._rows import (
+    LADDER,
+    RowStats,
+    bin_indices,
+    linear_row_stats,
+    row_fields,
+    row_ladder,
+    row_stats,
+    tally,
+)
 from fastcal.reference._transport import Plan, transport
 
 __all__ = [
@@ -41,6 +50,7 @@ __all__ = [
     "cdf_log_probs",
     "cdf_probs",
     "icald_penalty",
+    "linear_row_stats",
     "median_bandwidth",
     "mmce_loss",
     "row_stats",

@@ -4,12 +4,14 @@ import math
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # What probabilities may be off by. csrc/math/row_fields.h has the same rules.
 _RANGE_SLACK = 1e-4
 _SUM_SLACK = 0.01  # enough for bfloat16
 _LOWEST_GAP = -1e4  # finite, so that a masked class adds 0 and not 0 times infinity
+LADDER = tuple(2 ** (rung / 2 - 7) for rung in range(28))  # inverse temperatures
 
 
 class RowStats(NamedTuple):
@@ -101,6 +103,34 @@ def row_stats(
     fields = row_fields(logits, labels, ignore_index, 1 / temperature)
     fields["predicted"] = fields["predicted"].long()
     return RowStats(*(fields[name] for name in RowStats._fields))
+
+
+def linear_row_stats(
+    hidden: Tensor,
+    weight: Tensor,
+    labels: Tensor,
+    bias: Tensor | None = None,
+    *,
+    temperature: float = 1.0,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    ignore_index: int = -100,
+) -> RowStats:
+    hidden = hidden.masked_fill((labels == ignore_index)[..., None], 0)
+    logits = logit_scale * F.linear(hidden, weight, bias)
+    if softcap is not None:
+        logits = softcap * (logits / softcap).tanh()
+    return row_stats(logits, labels, temperature=temperature, ignore_index=ignore_index)
+
+
+def row_ladder(logits: Tensor) -> Tensor:
+    """Each row's terms [rungs, 3, N] of the sums that csrc/score_problems.h defines."""
+    labels, rungs = torch.zeros_like(logits[:, 0], dtype=torch.int64), []
+    for rate in LADDER:
+        found = row_fields(logits, labels, -1, rate)
+        fields = found["rest"].log1p(), found["mean"] / rate, found["variance"] / rate**2
+        rungs.append(torch.stack(fields))
+    return torch.stack(rungs)
 
 
 def bin_indices(forecasts: Tensor, bins: int) -> Tensor:

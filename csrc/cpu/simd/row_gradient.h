@@ -9,10 +9,7 @@ namespace fastcal::cpu::FASTCAL_ISA {
 template <class T>
 FASTCAL_APART RowGradient gradient_of_row(const Rows& rows, const RowGradients& gradients,
                                           int64_t i) {
-  return visit_dtype(rows.scores.dtype, [&](auto stored) FASTCAL_LAMBDA {
-    const auto* scores = static_cast<const decltype(stored)*>(rows.scores.data);
-    return RowGradient::of<T>(rows, gradients, i, scores + offset_of(rows, i));
-  });
+  return RowGradient::of<T>(rows, gradients, i);
 }
 
 // Writes the values that the formula does not give, for `length` classes from `first` on.

@@ -18,6 +18,10 @@ struct Summaries {
             load_widened(least + i)};
   }
 
+  FASTCAL_INLINE RowSummary<T> at(int64_t i) const {
+    return {maximum[i], argmax[i], rest[i], squares[i], first[i], second[i], least[i]};
+  }
+
   // Takes one row or a vector of them.
   template <class V>
   FASTCAL_INLINE void set(int64_t i, const RowSummary<V>& row) {
@@ -69,14 +73,15 @@ void summarise_long_rows(const Rows& rows, int64_t begin, int64_t count, Summari
   alignas(kVectorBytes) T run[kRunLength<T>];
   const int64_t classes = rows.scores.classes;
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t label = rows.labels[begin + i], start = offset_of(rows, begin + i);
-    if (label == rows.ignore_index) continue;
+    if (rows.labels[begin + i] == rows.ignore_index) continue;
+    const int64_t start = offset_of(rows, begin + i);
     const int64_t next_row = offset_of(rows, at_most(begin + i + 1, rows.count - 1));
     RowSummary<double> row{};
     for (int64_t first = 0; first < classes; first += kRunLength<T>) {
       const int64_t length = at_most(kRunLength<T>, classes - first), end = first + length;
       load_scores(rows.scores, {start + first, 1, nullptr, length}, run, T(kBlankScore<R>));
-      if (label >= first && label < end) own[i] = run[label - first];
+      const uint64_t c = uint64_t(rows.labels[begin + i]) - rows.span.first - first;
+      if (c < uint64_t(length)) own[i] = run[c];
       auto part = summarise_run<R>(rows, run, length, end < classes ? start + end : next_row);
       part.argmax += double(first);
       row = first ? merge<R>(row, part, rows.inverse_temperature) : part;
@@ -97,18 +102,9 @@ void summarise_tiles(const Rows& rows, int64_t begin, int64_t count, Summaries<d
   const Lookahead look_ahead(view);
   for (int64_t first = 0; first < view.classes; first += kTileClasses<T>) {
     const int width = int(at_most(kTileClasses<T>, view.classes - first));
-    for (int c = 0; c < width; ++c) {
-      load_scores(view, places.moved((first + c) * view.class_stride), tile[c], T(0.5));
-    }
-    if (R != Reading::kLogits && view.classes == 2) {
-      const bool positive_only = rows.positive_only;
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) {
-        tile[0][i] = negative_class(tile[0][i], tile[1][i], positive_only);
-      }
-    }
+    load_tile<R>(rows, places, first, width, tile);
     for (int64_t i = 0; own && i < count; ++i) {
-      const uint64_t c = uint64_t(rows.labels[begin + i]) - first;
+      const uint64_t c = uint64_t(rows.labels[begin + i]) - rows.span.first - first;
       if (c < uint64_t(width)) own[i] = tile[c][i];
     }
     for (int64_t i = 0; i < count; i += kLanes<T>) {
@@ -149,7 +145,7 @@ FASTCAL_APART void store_fields(const Rows& rows, const RowOutputs& outputs, int
   if (rows.reading == Reading::kProbs) check_sums(rows, begin, count, found);
   alignas(kVectorBytes) double labels[kTileRows], values[kRowFields][kTileRows];
   store(labels + (count - 1) / kLanes<double> * kLanes<double>, V{});
-  const int64_t *given = rows.labels + begin, classes = rows.scores.classes;
+  const int64_t *given = rows.labels + begin, classes = rows.span.classes;
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {  // -1 for an ignored row, and -2 for a label that is none
     const int32_t label = uint64_t(given[i]) < uint64_t(classes) ? int32_t(given[i]) : -2;
@@ -180,7 +176,13 @@ void row_pass_as(const Rows& rows, const RowOutputs& outputs, int64_t begin, int
     if (has_long_rows(rows.scores)) {
       summarise_long_rows<R, T>(rows, begin, count, found, own);
     } else {
-      summarise_tiles<R, T>(rows, begin, count, found, needs_label_score(outputs) ? own : nullptr);
+      const bool needs_own = needs_label_score(outputs) || rows.span.carried;
+      summarise_tiles<R, T>(rows, begin, count, found, needs_own ? own : nullptr);
+    }
+    for (int64_t i = 0; R == Reading::kLogits && rows.span.carried && i < count; ++i) {
+      const CarriedRow whole = carry(rows, begin + i, {found.at(i), own[i]});
+      found.set(i, whole.summary);
+      own[i] = whole.own;
     }
     store_fields(rows, outputs, begin, count, found, own);
   }

@@ -73,6 +73,23 @@ FASTCAL_APART void load_scores(const ScoreView& view, Places places, T* __restri
   });
 }
 
+// Fills a line of the tile with each of `width` classes from `first` on.
+template <Reading R, class T, int64_t Length>
+FASTCAL_INLINE void load_tile(const Rows& rows, Places places, int64_t first, int width,
+                              T (*tile)[Length]) {
+  const ScoreView& view = rows.scores;
+  for (int c = 0; c < width; ++c) {
+    load_scores(view, places.moved((first + c) * view.class_stride), tile[c], T(0.5));
+  }
+  if (R != Reading::kLogits && view.classes == 2) {
+    const bool positive_only = rows.positive_only;
+#pragma omp simd
+    for (int64_t i = 0; i < places.count; ++i) {
+      tile[0][i] = negative_class(tile[0][i], tile[1][i], positive_only);
+    }
+  }
+}
+
 template <class T>
 FASTCAL_APART void store_scores(const ScoreView& view, Places places, const T* __restrict from) {
   visit_dtype(view.dtype, [&](auto stored) FASTCAL_LAMBDA {

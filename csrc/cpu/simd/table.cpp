@@ -8,6 +8,7 @@
 #include "cpu/simd/pair_sum.h"
 #include "cpu/simd/product_sum.h"
 #include "cpu/simd/row_gradient.h"
+#include "cpu/simd/row_ladder.h"
 #include "cpu/simd/row_pass.h"
 #include "cpu/simd/tally.h"
 
@@ -17,7 +18,7 @@ template <class T>
 constexpr Kernels<T> kKernels{cdf_forward<T>,    cdf_backward<T>, cdf_nll_with_gradient<T>,
                               sample_squares<T>, scan_squares<T>, pair_sum<T>,
                               add_agreement<T>,  row_pass<T>,     row_gradient<T>,
-                              class_tally<T>};
+                              row_ladder<T>,     class_tally<T>};
 
 extern const KernelTable kTable{kKernels<float>, kKernels<double>, expand_box, add_gaussians,
                                 product_sum,     kStrip,           tally};

@@ -141,11 +141,24 @@ class Calibrator(ClassifierMixin, Estimator):
             log=log,
         )
 
-    def _fit_rows(self, rows: Predictions, class_dim: int | None = None) -> list[Warning]:
-        """Fits on checked rows whose weights are counts, and returns what to warn of."""
+    def _note_input(self, rows: Predictions, class_dim: int | None) -> None:
+        """Keeps what later scores must be like."""
         self.classes_ = _class_array(rows.names, rows.classes)
         self.n_features_in_ = rows.classes if self._takes_scores else rows.scores.shape[-1]
+        if class_dim is not None:  # the last axis of sequences is also that of a single step
+            class_dim = -1 if class_dim == len(rows.shape) > 1 else int(class_dim)
         self._from_logits_, self._class_dim_ = rows.from_logits, class_dim
+
+    def _note_form(self, scores: Data, rows: Predictions) -> None:
+        """Keeps what tells a mistaken input from the caller's own scores."""
+        if rows.from_logits and self._takes_scores:
+            self._refuses_probs_ = are_unlike_probs(rows, _is_vector(scores, rows))
+        if columns := _column_names(scores):
+            self.feature_names_in_ = np.array(columns, dtype=object)
+
+    def _fit_rows(self, rows: Predictions, class_dim: int | None = None) -> list[Warning]:
+        """Fits on checked rows whose weights are counts, and returns what to warn of."""
+        self._note_input(rows, class_dim)
         self._masks_ = has_masks(rows)
         return self._fit(rows if self._fits_in_chunks else rows.on_host()) or []
 
@@ -195,16 +208,11 @@ class Calibrator(ClassifierMixin, Estimator):
         check_has_rows(self._input_name, rows)
         if rows.weights is not None:
             rows = rows.replace(weights=as_counts(rows.weights, rows.observations))
-        if class_dim is not None:  # the last axis of sequences is also that of a single step
-            class_dim = -1 if class_dim == len(rows.shape) > 1 else int(class_dim)
         fitted = self._blank()
         for trouble in fitted._fit_rows(self._checked(rows), class_dim):
             warn_caller(str(trouble), type(trouble))
         self._adopt(fitted)
-        if rows.from_logits and self._takes_scores:
-            self._refuses_probs_ = are_unlike_probs(rows, _is_vector(scores, rows))
-        if columns := _column_names(scores):
-            self.feature_names_in_ = np.array(columns, dtype=object)
+        self._note_form(scores, rows)
         return self
 
     def _check_columns(self, scores: object) -> None:

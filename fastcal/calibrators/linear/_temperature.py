@@ -9,7 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from fastcal._core import Predictions
-from fastcal.calibrators.base import Calibrator, Map, Scores, has_label_on_zero, log_floor
+from fastcal.calibrators.base import Map, Scores, has_label_on_zero, log_floor
+from fastcal.calibrators.linear._partial_fit import LOG_ZERO, StreamedTemperature
 from fastcal.calibrators.solvers import passes_over
 from fastcal.ops import row_pass
 
@@ -17,7 +18,6 @@ _FLATTEST = 1e-6  # the label's mean gap to the top logit, at the highest temper
 _LOG_RANGE = 80.0  # of the inverse temperature, which float32 must hold
 # Newton's next step would be about the square of the last, which float32 sums could not resolve.
 _LAST_STEP, _LAST_FLOAT32_STEP = 1e-5, 2e-4
-_LOG_ZERO = math.log(1e-12)
 _MOMENTS = ("mean", "variance", "margin")
 
 
@@ -98,7 +98,7 @@ def fit_temperature(rows: Predictions, clip: float | None = None) -> Temperature
     if floor is None:
         # With two classes, a zero must also rank below the least score of any other row.
         may_have_zeros = rows.classes == 2 and "nll" in rows.stats and rows.stats["nll"].min() == 0
-        floor = min(value * _LOG_ZERO, log_floor(rows) if may_have_zeros else 0)
+        floor = min(value * LOG_ZERO, log_floor(rows) if may_have_zeros else 0)
     return Temperature(value, floor, trouble)
 
 
@@ -107,7 +107,7 @@ def underflow(temperature: float) -> float:
     return -750 * max(temperature, 1)
 
 
-class TemperatureScaling(Calibrator, name="temperature"):
+class TemperatureScaling(StreamedTemperature, name="temperature"):
     """softmax(logits / T), with the T above 0 that has the least NLL.
 
     It never changes the ranking of a row's classes. Each Newton step is one fused pass over the
