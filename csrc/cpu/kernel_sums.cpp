@@ -39,8 +39,8 @@ PairTotals sum_pairs(const OneSum<T>& sum, int threads, Progress& progress) {
   if (!is_bandwidth(bandwidth)) return no_answer(sum);
   if constexpr (sizeof(T) == 4) {
     const LabelledSum labelled{sum.points, sum.labels, count, dim, bandwidth, sum.per_point};
-    if (sum.labels && sum.kernel == Kernel::kRbf && suits_products(labelled)) {
-      return {sum_by_products(labelled, threads, progress), 0};
+    if (sum.labels && sum.kernel == Kernel::kRbf) {
+      if (const auto total = sum_by_products(labelled, threads, progress)) return {*total, 0};
     }
   }
   const auto kernel = PairKernel<T>::make(sum.kernel, bandwidth, sum.wanted);

@@ -33,7 +33,8 @@ struct LossSum {
 
 constexpr int64_t kPanelRows = 8;
 constexpr int64_t kMaxBlock = 256;
-constexpr int64_t kProductRows = 4;
+// Axes are summed in runs that stay in L1, which also keeps rounding small with many classes.
+constexpr int64_t kAxisRun = 16;
 
 struct BlockSizes {
   int64_t step, largest;
@@ -44,7 +45,7 @@ constexpr BlockSizes kProductBlocks{3 * kWidestVector, 192};
 // Points in blocks of `block` (a multiple of 2 kWidestVector), stored both ways round.
 template <class T>
 struct PointBlocks {
-  const T* by_row;   // [blocks block][dim]
+  const T* by_row;   // [blocks block][dim], and kWidestVector more to read past the end
   const T* by_axis;  // [blocks][dim][block]
   int64_t count, dim, block;
   Distance distance;
@@ -55,9 +56,26 @@ struct Tile {
   int64_t first, second;
 };
 
+template <class T>
+struct Bracket {
+  T low, high;
+};
+
 // How many squared distances lie on each side of a bracket [low, high].
 struct BracketCounts {
   int64_t below_low = 0, through_low = 0, through_high = 0;
+};
+
+// See cpu/rounded_points.h. Its points are in another order, and padded to whole strips.
+struct ScreenWork {
+  PointBlocks<float> points;
+  const int32_t* rows;          // [strips][words][strip], with two coordinates in each word
+  const int32_t* half_squares;  // [count]: half of each squared norm
+  const int32_t* largest;       // [strips], of those; null if any coordinate is negative
+  const int64_t* sources;       // [count]: where each is among `points`
+  int64_t words, block;
+  Bracket<int32_t> unsure;  // the half squared distances that may belong to pairs in `bracket`
+  Bracket<float> bracket;
 };
 
 template <class T>
@@ -67,17 +85,20 @@ struct PairSumWork {
   double* descent;  // [blocks][dim][block] or null: minus the gradient is added here
 };
 
-// See cpu/product_sum.cpp. Points are padded to whole strips, and axes to whole kProductRows.
+// See cpu/product_sum.cpp. The first `hits` points, and the others, each fill whole strips.
 struct ProductSumWork {
-  const float* tails;                  // [strips][axes][strip]
-  const float *hits, *misses, *norms;  // [count]; the last are the tails' squared norms
-  const int32_t* labels;
-  int64_t count, dim, axes, block;
-  float decay;
-  float product_limit;  // a pair whose tails have a larger product goes by differences
-  const float* points;  // [rows][dim], for those
-  double* descent;      // as the tails, or null; it lacks each point times its sum of pulls
-  double* pull_sums;    // [count]
+  const float* rows;               // [strips][dim][strip]
+  const float* half_squares;       // [count]: half of each point's squared norm
+  const float *lengths, *longest;  // of the rows: [count], and the largest in each strip
+  const float* offsets;    // [count]: what centring adds to r_i . r_j; null without centring
+  const uint32_t* places;  // [count]: where the label's axis begins in a strip
+  int64_t count, hits, dim, block;
+  double rate;             // one over the squared bandwidth
+  float product_limit;     // a pair whose product may be larger goes by differences
+  const float* points;     // [rows][dim], for those
+  const int64_t* sources;  // [count]: each one's row there
+  double* descent;         // as `rows`, or null; it lacks multiples of the point and the centre
+  double *term_sums, *kernel_sums;  // [count], which give those multiples
 };
 
 template <class T>
@@ -123,7 +144,8 @@ struct Kernels {
   // squares[s] for the points pairs[2s] and pairs[2s + 1]; count is a multiple of kWidestVector.
   void (*sample_squares)(const PointBlocks<T>&, const int64_t* pairs, int64_t count, T* squares);
   // Adds to `counts`, writes the squares strictly inside the bracket and returns their number.
-  int64_t (*scan_squares)(const PointBlocks<T>&, Tile, T low, T high, BracketCounts&, T* inside);
+  // It may write one more.
+  int64_t (*scan_squares)(const PointBlocks<T>&, Tile, Bracket<T>, BracketCounts&, T* inside);
   // Adds the tile's sums over unordered pairs. With `descent`, `scratch` is [dim][block].
   void (*pair_sum)(const PairSumWork<T>&, Tile, T* scratch, PairTotals&);
   // The same for each draw of labels.
@@ -143,9 +165,10 @@ struct KernelTable {
                      GaussianSource, double* coefficients);
   // For the points from `begin`, a multiple of kLineGroup, which no earlier source reaches.
   void (*add_gaussians)(const GaussianWork&, int64_t first_source, int64_t begin, int64_t end);
-  // The tile's sum over ordered pairs. `scratch` is [2][block][strip + block], then [axes][strip]
-  // of 0.
+  // Returns the terms that `term_sums` lacks. `scratch` is [block][strip + block], then
+  // [strip + block][dim] of 0, or without `descent` [strip][dim].
   double (*product_sum)(const ProductSumWork&, Tile, float* scratch);
+  int64_t (*screen_squares)(const ScreenWork&, Tile, BracketCounts&, float* inside);
   int64_t strip;
   void (*tally)(const TallyProblem&, const BinTotals&, int64_t begin, int64_t end);
 };

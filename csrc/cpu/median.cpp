@@ -3,26 +3,39 @@
 // A sample of pairs brackets the answer. One pass over all pairs counts those outside the bracket
 // and keeps the few inside, from which the answer is selected. If the sample misled, or too many
 // fall inside, the pass is repeated on a better bracket: luck decides the time, never the result.
+// Among many classes, a pass first screens the pairs by products: see cpu/rounded_points.h.
 #include "cpu/median.h"
 
 #include <cmath>
-#include <numeric>
+#include <optional>
 #include <vector>
 
 #include "backend.h"
 #include "cpu/line.h"
 #include "cpu/packed_points.h"
+#include "cpu/rounded_points.h"
 
 namespace fastcal::cpu {
 namespace {
 
-constexpr int64_t kMaxSample = 1 << 20;
+constexpr int64_t kMaxSampleSide = 1024;
 constexpr int kBins = 1024;
 
 template <class T>
-struct Bracket {
-  T low, high;
-};
+T largest_magnitude(const T* points, int64_t count, int64_t dim, int threads) {
+  // As integers, magnitudes keep their order, NaN comes last and the loop vectorises.
+  using Bits = std::make_signed_t<BitsOf<T>>;
+  const RowRuns runs(count, dim);
+  std::vector<Bits> by_run(runs.count + 1);
+  runs.for_each(threads, [&](int64_t run, int64_t begin, int64_t end) {
+    Bits largest = 0;
+    for (int64_t i = begin * dim; i < end * dim; ++i) {
+      largest = std::max(largest, bit_cast<Bits>(magnitude(points[i])));
+    }
+    by_run[run] = largest;
+  });
+  return bit_cast<T>(*std::max_element(by_run.begin(), by_run.end()));
+}
 
 // Equal points are found by comparison, because a tiny distance also squares to 0.
 template <class T>
@@ -40,41 +53,86 @@ int64_t count_equal_pairs(const T* points, int64_t count, int64_t dim) {
   return pairs;
 }
 
+// The squared distances of one random pair from each cell of a grid over the pairs. If the points
+// are in order of length, a cell's pairs are mostly alike, and the sample gives a narrower bracket.
 template <class T>
-Bracket<T> sample_bracket(const PointBlocks<T>& points, int64_t rank, int threads) {
-  const double all = double(pairs_among(points.count));
-  // This size balances the cost of the sample against that of the pairs inside its bracket.
-  const int64_t size =
-      round_up(std::min(int64_t(std::pow(all / 4, 2.0 / 3)) + 1, kMaxSample), kWidestVector);
-  const Buffer<int64_t> pairs(2 * size);
-  Draws draw;
-  for (int64_t s = 0; s < size; ++s) {
-    const int64_t i = draw(points.count), j = draw(points.count - 1);
-    pairs[2 * s] = i;
-    pairs[2 * s + 1] = j + (j >= i);
+class Sample {
+ public:
+  // Its size balances its own cost against that of the pairs inside the bracket, each of which
+  // costs `inside_cost` times as much as one of its own. `order` may be null.
+  Sample(const PointBlocks<T>& points, const int64_t* order, double inside_cost, int threads) {
+    const int64_t count = points.count;
+    const double best = std::cbrt(2 * inside_cost * double(pairs_among(count)));
+    side_ = round_up(std::min(int64_t(best) + 1, kMaxSampleSide), 4);
+    static_assert(4 * 4 % kWidestVector == 0);
+    squares_.resize(side_ * side_);
+    const Buffer<int64_t> pairs(2 * squares_.size());
+    Draws draw;
+    int64_t* pair = pairs.data();
+    const double step = double(count) / double(side_),
+                 other_step = double(count - 1) / double(side_);
+    const auto within = [&](int64_t cell, double width) {
+      return int64_t((double(cell) + double(draw(1 << 20)) * 0x1p-20) * width);
+    };
+    for (int64_t row = 0; row < side_; ++row) {
+      for (int64_t column = 0; column < side_; ++column) {
+        const int64_t i = within(row, step), other = within(column, other_step);
+        const int64_t j = other + (other >= i);
+        *pair++ = order ? order[i] : i;
+        *pair++ = order ? order[j] : j;
+      }
+    }
+    RowRuns(squares_.size() / kWidestVector, kWidestVector * points.dim)
+        .for_each(threads, [&](int64_t, int64_t begin, int64_t end) {
+          const int64_t first = begin * kWidestVector, size = (end - begin) * kWidestVector;
+          active_kernels<T>().sample_squares(points, &pairs[2 * first], size, &squares_[first]);
+        });
   }
-  const Buffer<T> buffer(size);
-  T* squares = buffer.data();
-  RowRuns(size / kWidestVector, kWidestVector * points.dim)
-      .for_each(threads, [&](int64_t, int64_t begin, int64_t end) {
-        const int64_t first = begin * kWidestVector, count = (end - begin) * kWidestVector;
-        active_kernels<T>().sample_squares(points, &pairs[2 * first], count, squares + first);
-      });
 
-  const double share = (rank + 0.5) / all;
-  const double margin = FASTCAL_BRACKET_SIGMAS * (std::sqrt(size * share * (1 - share)) + 1);
-  const int64_t low = int64_t(size * share - margin), high = int64_t(size * share + margin);
-  Bracket<T> bracket{0, Number<T>::kLargest};
-  if (high < size) {
-    std::nth_element(squares, squares + high, squares + size);
-    bracket.high = squares[high];
+  // Where the square with this `share` of all before it should lie.
+  Bracket<T> bracket(double share) const {
+    std::vector<T> squares = squares_;
+    const auto first = squares.begin(), last = squares.end();
+    const auto middle = first + int64_t(share * double(squares.size()));
+    std::nth_element(first, middle, last);
+    const int64_t margin =
+        int64_t(FASTCAL_BRACKET_SIGMAS * (std::sqrt(variance_at(*middle)) + 1)) + 1;
+    Bracket<T> bracket{0, Number<T>::kLargest};
+    if (margin <= middle - first) {
+      std::nth_element(first, middle - margin, middle);
+      bracket.low = middle[-margin];
+    }
+    if (margin < last - middle) {
+      std::nth_element(middle + 1, middle + margin, last);
+      bracket.high = middle[margin];
+    }
+    return bracket;
   }
-  if (low >= 0) {
-    std::nth_element(squares, squares + low, squares + std::min(high, size));
-    bracket.low = squares[low];
+
+  double share_in(Bracket<T> bracket) const {
+    int inside = 0;
+    for (const T square : squares_) inside += (bracket.low <= square) & (square <= bracket.high);
+    return inside / double(squares_.size());
   }
-  return bracket;
-}
+
+ private:
+  // That of the number of squares on one side of `square`. A cell and its mirror image hold the
+  // same pairs, so how often they disagree shows it.
+  double variance_at(T square) const {
+    int64_t below = 0, above = 0;
+    for (int64_t row = 0; row < side_; ++row) {
+      for (int64_t column = 0; column < row; ++column) {
+        const T a = squares_[row * side_ + column], b = squares_[column * side_ + row];
+        below += (a < square) != (b < square);
+        above += (a > square) != (b > square);
+      }
+    }
+    return double(std::max(below, above)) + double(side_) / 4;  // the diagonal's, at most
+  }
+
+  int64_t side_;
+  std::vector<T> squares_;
+};
 
 // Cuts a bracket into kBins by bit pattern, which orders as the non-negative values do.
 template <class T>
@@ -85,6 +143,16 @@ class Binning {
     while ((high_ - low_) >> shift_ >= kBins) ++shift_;
   }
   int bin(T square) const { return int((bit_cast<Bits>(square) - low_) >> shift_); }
+  void count(const T* squares, int64_t size, int64_t* histogram) const {
+    // In groups, since some processors hold back a load until they know where earlier stores go.
+    constexpr int kGroup = 8;
+    for (; size >= kGroup; size -= kGroup, squares += kGroup) {
+      int bins[kGroup];
+      for (int k = 0; k < kGroup; ++k) bins[k] = bin(squares[k]);
+      for (const int index : bins) ++histogram[index];
+    }
+    for (int64_t i = 0; i < size; ++i) ++histogram[bin(squares[i])];
+  }
   Bracket<T> edges(int bin) const {
     const Bits first = low_ + (Bits(bin) << shift_), last = first + ((Bits{1} << shift_) - 1);
     return {bit_cast<T>(first), bit_cast<T>(std::min(last, high_))};
@@ -99,7 +167,7 @@ class Binning {
 // What one thread saw in a pass.
 template <class T>
 struct alignas(64) Tally {
-  Tally(int64_t room, int64_t tile_size) : room(room), kept(room + tile_size) {}
+  Tally(int64_t room, int64_t tile_size) : room(room), kept(room + tile_size + 1) {}
   int64_t room, kept_count = 0;
   Buffer<T> kept;
   bool overflowed = false;
@@ -107,23 +175,22 @@ struct alignas(64) Tally {
   int64_t histogram[kBins] = {};
 };
 
-template <class T>
-std::vector<Tally<T>> scan_pairs(const PointBlocks<T>& points, const PairPlan& plan,
-                                 Bracket<T> bracket, Progress& progress) {
+// `scan(tile, counts, inside)` is Kernels::scan_squares, or its like.
+template <class T, class Scan>
+std::vector<Tally<T>> scan_tiles(const PairPlan& plan, Bracket<T> bracket, Progress& progress,
+                                 Scan scan) {
   std::vector<Tally<T>> tallies;
   tallies.reserve(plan.threads);
   const int64_t room =
-      std::min(FASTCAL_KEPT_PER_POINT * points.count / plan.threads, pairs_among(points.count));
+      std::min(FASTCAL_KEPT_PER_POINT * plan.count / plan.threads, pairs_among(plan.count));
   for (int t = 0; t < plan.threads; ++t) tallies.emplace_back(room, plan.block * plan.block);
   const Binning<T> binning(bracket);
-  const auto scan = active_kernels<T>().scan_squares;
   parallel_tasks(plan.blocks, plan.threads, [&](int64_t first, int worker) {
     Tally<T>& tally = tallies[worker];
     for (int64_t second = first; second < plan.blocks; ++second) {
       T* inside = &tally.kept[tally.kept_count];
-      const int64_t found =
-          scan(points, {first, second}, bracket.low, bracket.high, tally.counts, inside);
-      for (int64_t i = 0; i < found; ++i) ++tally.histogram[binning.bin(inside[i])];
+      const int64_t found = scan(Tile{first, second}, tally.counts, inside);
+      binning.count(inside, found, tally.histogram);
       tally.overflowed |= tally.kept_count + found > tally.room;
       if (!tally.overflowed) tally.kept_count += found;
       progress.advance(plan.pairs_in({first, second}));
@@ -131,6 +198,53 @@ std::vector<Tally<T>> scan_pairs(const PointBlocks<T>& points, const PairPlan& p
   });
   return tallies;
 }
+
+// The passes over all pairs, each by whichever way the sample shows to be quicker.
+template <class T>
+class Passes {
+ public:
+  template <class Source>
+  Passes(const Source* points, int64_t dim, T scale, const PairPlan& plan, Distance distance)
+      : plan_(plan),
+        packed_(points, plan.count, dim, scale, plan, distance, RowsOnly{}),
+        rounded_(rounded_if_suited()),
+        sample_(packed_.view(), rounded_ ? rounded_->order() : nullptr, rounded_ ? 0.25 : 0.125,
+                plan.threads) {}
+
+  Bracket<T> first_bracket(int64_t rank) const {
+    return sample_.bracket((rank + 0.5) / double(pairs_among(plan_.count)));
+  }
+
+  std::vector<Tally<T>> scan(Bracket<T> bracket, Progress& progress) {
+    if constexpr (sizeof(T) == 4) {
+      if (rounded_ &&
+          sample_.share_in(rounded_->widened(bracket)) <= rounded_->break_even_share()) {
+        const ScreenWork work = rounded_->work_for(bracket);
+        return scan_tiles(rounded_->plan(), bracket, progress,
+                          [&](Tile tile, auto& counts, T* inside) {
+                            return active_table().screen_squares(work, tile, counts, inside);
+                          });
+      }
+    }
+    packed_.fill_axes(plan_);
+    return scan_tiles(plan_, bracket, progress, [&](Tile tile, auto& counts, T* inside) {
+      return active_kernels<T>().scan_squares(packed_.view(), tile, bracket, counts, inside);
+    });
+  }
+
+ private:
+  std::optional<RoundedPoints> rounded_if_suited() const {
+    if constexpr (sizeof(T) == 4) {
+      if (RoundedPoints::suits(packed_.view())) return RoundedPoints(packed_.view(), plan_.threads);
+    }
+    return {};
+  }
+
+  const PairPlan& plan_;
+  PackedPoints<T> packed_;
+  const std::optional<RoundedPoints> rounded_;
+  const Sample<T> sample_;
+};
 
 template <class T>
 T select_kept(const std::vector<Tally<T>>& tallies, const Binning<T>& binning, int bin,
@@ -146,10 +260,9 @@ T select_kept(const std::vector<Tally<T>>& tallies, const Binning<T>& binning, i
 
 // The squared distance with `rank` others before it.
 template <class T>
-T select_square(const PointBlocks<T>& points, const PairPlan& plan, int64_t rank,
-                Progress& progress) {
-  for (Bracket<T> bracket = sample_bracket(points, rank, plan.threads);;) {
-    const std::vector<Tally<T>> tallies = scan_pairs(points, plan, bracket, progress);
+T select_square(Passes<T>&& passes, int64_t rank, Progress& progress) {
+  for (Bracket<T> bracket = passes.first_bracket(rank);;) {
+    const std::vector<Tally<T>> tallies = passes.scan(bracket, progress);
     const auto total = [&](auto read) {
       int64_t sum = 0;
       for (const Tally<T>& tally : tallies) sum += read(tally);
@@ -189,8 +302,7 @@ double select_distance(const Source* points, int64_t count, int64_t dim, Distanc
   const int top = (Number<T>::kBias - 6 - std::ilogb(terms)) / 2;
   const T scale = std::ldexp(T(1), std::min(top - std::ilogb(extent), Number<T>::kBias));
   const PairPlan plan(count, dim, threads);
-  const PackedPoints<T> packed(points, count, dim, scale, plan, distance);
-  const T square = select_square(packed.view(), plan, rank, progress);
+  const T square = select_square(Passes<T>(points, dim, scale, plan, distance), rank, progress);
   if (square >= kLeastExactSquare<T>) return std::sqrt(double{square}) / scale;
   // In float64 that takes a median some 1e-298 of the largest coordinate.
   if (sizeof(T) == 8) return kNan;
@@ -224,12 +336,7 @@ void solve(const Context& context, const MedianProblem& problem) {
 template <class T>
 double median_of_distances(const T* points, int64_t count, int64_t dim, Distance distance,
                            int threads, Progress& progress) {
-  // As integers, magnitudes keep their order, NaN comes last and the loop vectorises.
-  BitsOf<T> extent_bits = 0;
-  for (int64_t i = 0; i < count * dim; ++i) {
-    extent_bits = std::max(extent_bits, bit_cast<BitsOf<T>>(std::abs(points[i])));
-  }
-  const T extent = bit_cast<T>(extent_bits);
+  const T extent = largest_magnitude(points, count, dim, threads);
   if (!is_finite(extent)) return kNan;
   if (dim == 1) return median_on_line(points, count, progress);
   const int64_t equal = count_equal_pairs(points, count, dim), apart = pairs_among(count) - equal;

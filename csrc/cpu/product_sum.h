@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "cpu/progress.h"
 
@@ -15,10 +16,8 @@ struct LabelledSum {
   double* descent;  // [count, dim] or null
 };
 
-// Whether matrix products are both quicker and about as exact as subtracting coordinates.
-bool suits_products(const LabelledSum&);
-
-// The sum over ordered pairs.
-double sum_by_products(const LabelledSum&, int threads, Progress&);
+// The sum over ordered pairs, if matrix products are both quicker and about as exact as subtracting
+// coordinates. Otherwise nothing is written.
+std::optional<double> sum_by_products(const LabelledSum&, int threads, Progress&);
 
 }  // namespace fastcal::cpu

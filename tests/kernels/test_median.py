@@ -78,3 +78,28 @@ def test_not_finite(engine_device, rows, value):
     points = forecasts(rows, 3)[0]
     points[-1, 1] = value
     assert fastcal.median_bandwidth(points.to(engine_device)).isnan()
+
+
+def many_rows(kind):
+    """Enough of them, with enough classes, that pairs are first screened by rounded products."""
+    rows, dim = 701, 151 if kind == "signed" else 48
+    if kind == "signed":
+        return torch.randn(rows, dim) * torch.rand(rows, 1)
+    if kind in ("peaked", "nearly uniform", "copies"):
+        probs = forecasts(rows, dim, 0.01 if kind == "nearly uniform" else 2)[0]
+        return probs[torch.randint(40, (rows,))] if kind == "copies" else probs
+    if kind == "opposite":  # half of the squared distances are as large as the integers allow
+        points = torch.ones(rows, dim) * torch.linspace(0.9, 1, rows)[:, None]
+        return points * (-1) ** torch.arange(rows)[:, None]
+    # Points on a diagonal round alike on every axis, which moves a distance as far as it can move.
+    points = torch.rand(rows, 1).expand(rows, dim).clone()
+    points[0] = {"coarse": 300, "too coarse": 1e5}[kind]
+    return points
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30])
+@pytest.mark.parametrize(
+    "kind", ["signed", "peaked", "nearly uniform", "copies", "opposite", "coarse", "too coarse"]
+)
+def test_many_rows_of_many_classes(cpu_kernels, kind, scale):
+    assert_exact(many_rows(kind) * scale, "cpu", torch.float32)

@@ -4,6 +4,8 @@ import pytest
 import torch
 from support import TOLERANCE, against_twin, assert_rows_close, forecasts
 
+import fastcal
+
 LEAST_BANDWIDTH = 32**-0.5  # for which rows of norm 1 still go by products
 
 
@@ -48,3 +50,49 @@ def test_a_cluster_whose_roundings_all_go_one_way(cpu_kernels, bandwidth):
     probs[::12], labels[::12] = 0.1 / 127, 1
     probs[::12, 0] += 0.9
     assert_close_without_floor(probs, labels, bandwidth=bandwidth)
+
+
+@pytest.mark.parametrize("classes", [8, 9, 10, 11])
+def test_rows_on_either_side_of_half_on_their_label(cpu_kernels, classes):
+    """Those above half are stored as residuals, and come first. Each kind ends within a strip."""
+    probs, predicted = confident(260, classes, 2.5, among=3)
+    assert_close_without_floor(probs, torch.where(torch.arange(260) % 5 > 0, predicted, 0))
+
+
+@pytest.mark.parametrize("bandwidth", [0.13, 0.25])
+def test_a_product_that_cancels_after_its_roundings(cpu_kernels, bandwidth):
+    """Rows split between the first and last class, of which half are just right."""
+    probs, labels = forecasts(230, 127, spread=0.5)
+    probs[::12], labels[::12] = 0.02 / 125, 0
+    probs[::12, 0], probs[::12, -1] = 0.479, 0.501
+    probs[::24] = probs[::24].flip(1)
+    assert_close_without_floor(probs, labels, bandwidth=bandwidth)
+
+
+@pytest.mark.parametrize("spread", [0.05, 1e-3])
+@pytest.mark.parametrize("shape", [(2, 8), (210, 10), (70, 131)], ids=str)
+def test_nearly_equal_rows(cpu_kernels, shape, spread):
+    probs = (torch.randn(shape[1]) + spread * torch.randn(shape)).softmax(1)
+    assert_close_without_floor(probs, probs[0].argmin().item() * (torch.arange(shape[0]) % 3 > 0))
+
+
+@pytest.mark.parametrize("distance", [2, 5, 50])
+def test_nearly_uniform_rows_and_a_cluster_far_from_them(cpu_kernels, distance):
+    """It lies that many bandwidths away, and its roundings all go one way."""
+    probs, labels = forecasts(230, 127, spread=0.005)
+    probs[::12], labels[::12] = 1 / 127, 1
+    probs[::12, 0] += distance * 5e-4
+    probs[::12, 1:] -= distance * 5e-4 / 126
+    assert_close_without_floor(probs, labels, bandwidth=5e-4)
+
+
+def test_nearly_equal_rows_that_are_confident_and_right(cpu_kernels):
+    """Their residuals are far shorter than their mean."""
+    assert_close_without_floor(*confident(100, 12, 12, among=1))
+
+
+@pytest.mark.parametrize("spread", [2, 0.05])
+def test_the_value_is_the_same_without_a_gradient(cpu_kernels, spread):
+    probs, labels = forecasts(230, 12, spread)
+    value = fastcal.smmd_loss(probs, labels)
+    assert value == fastcal.smmd_loss(probs.requires_grad_(), labels)

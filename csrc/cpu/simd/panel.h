@@ -52,9 +52,6 @@ struct AddProduct {
   }
 };
 
-// Axes are summed in runs that stay in L1, which also keeps rounding small with many classes.
-constexpr int64_t kAxisRun = 16;
-
 // out[row][column] = the sum over axes, four rows by two vectors at a time.
 template <class T, class Add>
 void sum_over_axes(const PointBlocks<T>& points, Panel panel, T* out, Add add) {

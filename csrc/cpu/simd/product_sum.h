@@ -1,40 +1,13 @@
 // One tile of the RBF sum by matrix products: see cpu/product_sum.cpp.
 //
-// Arrays hold a strip of points side by side, one row for each axis or for each other point.
+// With s for a stored row, a pair's term is kernel r_i . r_j, and its pull is that over the squared
+// bandwidth. Point i moves point j by kernel r_i + pull (z_j - z_i). That is (kernel + pull) s_i,
+// plus pull z_j, plus a number on i's label: -pull if i is a hit, and otherwise the kernel.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/simd/transpose.h"
+#include "cpu/simd/strips.h"
 
 namespace fastcal::cpu::FASTCAL_ISA {
-
-// Four rows of three vectors, and what they are multiplied by, fill sixteen registers.
-constexpr int kStripVectors = 3, kStrip = kStripVectors * kFloatLanes;
-constexpr int64_t kProductRun = 128;  // axes at a time, so that two strips stay in L1
-
-struct ProductSums {
-  Vec<float> sums[kProductRows][kStripVectors] = {};
-
-  // Adds factors[row * Stride] times the strip to each row.
-  template <int Stride>
-  FASTCAL_INLINE void add(const float* factors, const float* strip) {
-    FASTCAL_UNROLL
-    for (int row = 0; row < kProductRows; ++row) {
-      const Vec<float> factor = splat<Vec<float>>(factors[row * Stride]);
-      FASTCAL_UNROLL
-      for (int v = 0; v < kStripVectors; ++v)
-        sums[row][v] += factor * load(strip + v * kFloatLanes);
-    }
-  }
-
-  template <class Body>
-  FASTCAL_INLINE void for_each(Body body) const {
-    FASTCAL_UNROLL
-    for (int index = 0; index < kProductRows * kStripVectors; ++index) {
-      body(index * kFloatLanes, sums[index / kStripVectors][index % kStripVectors]);
-    }
-  }
-};
 
 FASTCAL_INLINE void add_widened(double* to, Vec<float> value) {
   struct Halves {
@@ -48,202 +21,273 @@ FASTCAL_INLINE void add_widened(double* to, Vec<float> value) {
   store(to + kLanes<double>, load(to + kLanes<double>) + halves.high);
 }
 
-// The points from `first`, in whole strips.
-struct Span {
-  int64_t first, count;
-};
-
 FASTCAL_INLINE const float* strip_at(const ProductSumWork& work, int64_t first) {
-  return work.tails + first * work.axes;
+  return work.rows + first * work.dim;
 }
 
-// products[i][j] = t_i . t_j, for the strip of points j from `column`.
-FASTCAL_APART inline void multiply_tails(const ProductSumWork& work, Span rows, int64_t column,
-                                         float* products) {
-  for (int64_t first_axis = 0; first_axis < work.dim; first_axis += kProductRun) {
-    const int64_t length = at_most(kProductRun, work.dim - first_axis) * kStrip;
-    const float* columns = strip_at(work, column) + first_axis * kStrip;
-    for (int64_t strip = 0; strip < rows.count; strip += kStrip) {
-      const float* factors = strip_at(work, rows.first + strip) + first_axis * kStrip;
-      for (int64_t row = 0; row < kStrip; row += kProductRows) {
-        ProductSums sums;
-#pragma GCC unroll 2
-        for (int64_t at = 0; at < length; at += kStrip)
-          sums.add<1>(factors + row + at, columns + at);
-        float* out = products + (strip + row) * kStrip;
-        sums.for_each([&](int at, Vec<float> sum) FASTCAL_LAMBDA {
-          store(out + at, first_axis == 0 ? sum : sum + load(out + at));
-        });
-      }
-    }
-  }
-}
-
-// Turns over a square with a strip's side, whose rows begin at row_at(0), row_at(1), ...
-template <class RowAt>
-FASTCAL_INLINE void transpose_square(RowAt row_at, float* to) {
-  for (int row = 0; row < kStrip; row += kFloatLanes) {
-    for (int column = 0; column < kStrip; column += kFloatLanes) {
-      Vec<float> part[kFloatLanes];
-      FASTCAL_UNROLL
-      for (int r = 0; r < kFloatLanes; ++r) part[r] = load(row_at(row + r) + column);
-      transpose(part);
-      FASTCAL_UNROLL
-      for (int r = 0; r < kFloatLanes; ++r) store(to + (column + r) * kStrip + row, part[r]);
-    }
-  }
-}
-
-// One pair by differences, in double. It moves point i too, unless the tile is on the diagonal.
+// One pair by differences, in double. It moves point i too, unless both are in one strip.
 FASTCAL_APART inline double add_aligned_pair(const ProductSumWork& work, int64_t i, int64_t j) {
-  if (i == j) return 0;
-  const float *a = work.points + i * work.dim, *b = work.points + j * work.dim;
-  const auto residual = [&](int64_t point, int64_t axis) {
-    return (axis == work.labels[point]) - double{work.points[point * work.dim + axis]};
-  };
+  const auto point = [&](int64_t index) { return work.points + work.sources[index] * work.dim; };
+  const float *a = point(i), *b = point(j);
   double square = 0, product = 0;
+#pragma omp simd reduction(+ : square, product)
   for (int64_t axis = 0; axis < work.dim; ++axis) {
     square += (double{a[axis]} - b[axis]) * (double{a[axis]} - b[axis]);
-    product += residual(i, axis) * residual(j, axis);
+    product += double{a[axis]} * b[axis];
   }
-  const double kernel = exp(square * work.decay), pull = kernel * product * (-2 * work.decay);
+  product += double(work.places[i] == work.places[j]) - a[work.places[j] / kStrip] -
+             b[work.places[i] / kStrip];
+  const double kernel = exp(-0.5 * square * work.rate), pull = kernel * product * work.rate;
   const auto move = [&](int64_t target, int64_t source) {
-    double* descent = work.descent + target / kStrip * kStrip * work.axes + target % kStrip;
-    const float *own = work.points + target * work.dim, *other = work.points + source * work.dim;
+    double* descent = work.descent + target / kStrip * kStrip * work.dim + target % kStrip;
+    const float *own = point(target), *other = point(source);
     for (int64_t axis = 0; axis < work.dim; ++axis) {
-      descent[axis * kStrip] +=
-          kernel * residual(source, axis) + pull * (double{own[axis]} - other[axis]);
+      descent[axis * kStrip] += pull * (double{own[axis]} - other[axis]) - kernel * other[axis];
     }
+    descent[work.places[source]] += kernel;
   };
+  const bool is_mutual = i / kStrip != j / kStrip;
   if (work.descent) move(j, i);
-  if (work.descent && i / work.block != j / work.block) move(i, j);
-  return kernel * product;
+  if (work.descent && is_mutual) move(i, j);
+  return (1 + is_mutual) * kernel * product;
 }
 
-// For two strips: turns the tails' products into pulls, writes the kernels, and sums the terms.
-FASTCAL_APART inline double apply_rbf(const ProductSumWork& work, int64_t row, int64_t column,
-                                      float* kernels, float* pulls) {
-  using V = Vec<float>;
-  const float *row_tails = strip_at(work, row), *column_tails = strip_at(work, column);
-  const int32_t *row_labels = work.labels + row, *column_labels = work.labels + column;
-  transpose_square([&](int j) FASTCAL_LAMBDA { return row_tails + column_labels[j] * kStrip; },
-                   kernels);
-  int16_t aligned[kStrip * kStrip], aligned_count = 0;
-  V largest{};
-  for (int at = 0; at < kStrip * kStrip; at += kFloatLanes)
-    largest = at_least(largest, load(pulls + at));
-  for (int at = 0; lane_bits<float>(largest > work.product_limit) && at < kStrip * kStrip; ++at) {
-    if (pulls[at] > work.product_limit) aligned[aligned_count++] = int16_t(at);
-  }
-  const float decay = work.decay;
-  const float *hits = work.hits + row, *misses = work.misses + row, *norms = work.norms + row;
-  for (int j = 0; j < kStrip; j += kFloatLanes) {
-    const V hit = load(work.hits + column + j), miss = load(work.misses + column + j);
-    const V norm = load(work.norms + column + j);
-    const Vec<int32_t> label = load(column_labels + j);
-    for (int i = 0, at = j; i < kStrip; ++i, at += kStrip) {
-      // Each tail at the other's label. Both are 0 if the labels are the same.
-      const V at_row_label = load(column_tails + row_labels[i] * kStrip + j);
-      const V at_column_label = load(kernels + at), product = load(pulls + at);
-      const auto same = label == row_labels[i];
-      const V hit_there = same ? hit : at_row_label, miss_there = same ? miss : -at_row_label;
-      // The part of the squared distance on the two labels' axes, less what `product` holds of it.
-      const V on_labels = same ? (hit - hits[i]) * (hit - hits[i])
-                               : hits[i] * (hits[i] - hit_there - hit_there) +
-                                     hit * (hit - at_column_label - at_column_label);
-      const V square = on_labels + ((norm + norms[i]) - 2 * product);
-      store(kernels + at, at_least(square, V{}) * decay);
-      store(pulls + at, product + misses[i] * miss_there - miss * at_column_label);
+// The pairs of two strips, as arrays [row][column].
+struct StripPair {
+  int64_t row, column;
+  float* weights;  // s_i . s_j at first, and kernel + pull in the end
+  float* turned;   // for the latter as [column][row]; null if only the columns are to move
+  float *row_labels, *column_labels;  // [dim][strip], added to; the former only with `turned`
+  Vec<float>* row_terms;              // [row], added to
+};
+
+// Takes out the pairs whose product may have too few digits, and returns the sum of their terms.
+// The points' own product bounds the parts of s_i . s_j, unless they were centred.
+FASTCAL_APART inline double add_aligned_pairs(const ProductSumWork& work, const StripPair& pair,
+                                              float* exponents) {
+  double total = 0;
+  for (int at = 0; at < kSquare; at += kFloatLanes) {
+    const int64_t i = pair.row + at / kStrip, first = pair.column + at % kStrip;
+    const Vec<float> exponent = load(exponents + at);
+    Mask<float> aligned = work.lengths[i] * load(work.lengths + first) > work.product_limit;
+    if (!work.offsets) {
+      aligned &=
+          exponent + work.half_squares[i] + load(work.half_squares + first) > work.product_limit;
+    }
+    store(exponents + at, aligned ? splat<Vec<float>>(-kInfinity) : exponent);
+    for (uint64_t lanes = lane_bits<float>(aligned); lanes; lanes &= lanes - 1) {
+      const int64_t j = first + __builtin_ctzll(lanes);
+      if (i != j) total += add_aligned_pair(work, i, j);
     }
   }
-  if (row == column) {
-    for (int i = 0; i < kStrip; ++i) kernels[i * kStrip + i] = -float(kInfinity);
-  }
-  double total = 0;
-  for (int index = 0; index < aligned_count; ++index) {
-    const int at = aligned[index];
-    kernels[at] = -float(kInfinity);
-    total += add_aligned_pair(work, row + at / kStrip, column + at % kStrip);
-  }
-  V sum{};
-  for (int at = 0; at < kStrip * kStrip; at += kFloatLanes) {
-    const V kernel = exponential(load(kernels + at)), term = kernel * load(pulls + at);
-    sum += term;
-    store(kernels + at, kernel);
-    store(pulls + at, term * (-2 * decay));
-  }
-  return total + reduce_lanes<float>(sum, Sum{});
+  return total;
 }
 
-// Adds what the `sources` do to the strip of points from `target`. It overwrites `kernels`.
-// `by_label` is a strip of zeros, and is left so.
-FASTCAL_APART inline void descend(const ProductSumWork& work, Span sources, int64_t target,
-                                  float* kernels, const float* pulls, float* by_label) {
-  Vec<float> pull_sums[kStripVectors] = {};
-  for (int64_t i = 0; i < sources.count; ++i) {
-    const float hit = work.hits[sources.first + i], miss = work.misses[sources.first + i];
-    float* on_label = by_label + work.labels[sources.first + i] * kStrip;
+// Writes -|z_i - z_j|^2 / 2 to `exponents`, and turns the products into r_i . r_j. A row's entry at
+// the other's label belongs to the first if the other is a hit, and else to the second.
+template <bool RowsHit, bool ColumnsHit, bool IsCentred>
+FASTCAL_APART void add_labels(const ProductSumWork& work, const StripPair& pair, float* exponents) {
+  using V = Vec<float>;
+  const float *rows = strip_at(work, pair.row), *columns = strip_at(work, pair.column);
+  const uint32_t *row_places = work.places + pair.row, *column_places = work.places + pair.column;
+  const float* row_squares = work.half_squares + pair.row;
+  const float* row_offsets = IsCentred ? work.offsets + pair.row : nullptr;
+  float* products = pair.weights;
+  transpose_square([&](int j) FASTCAL_LAMBDA { return rows + column_places[j]; },
+                   [&](int i) FASTCAL_LAMBDA { return exponents + i * kStrip; });
+  V column_square[kStripVectors], column_offset[kStripVectors];
+  Vec<uint32_t> column_place[kStripVectors];
+  FASTCAL_UNROLL
+  for (int v = 0; v < kStripVectors; ++v) {
+    column_square[v] = load(work.half_squares + pair.column + v * kFloatLanes);
+    column_place[v] = load(column_places + v * kFloatLanes);
+    if (IsCentred) column_offset[v] = load(work.offsets + pair.column + v * kFloatLanes);
+  }
+  for (int64_t i = 0; i < kStrip; ++i) {
+    const uint32_t place = row_places[i];
+    const float row_square = row_squares[i], row_offset = IsCentred ? row_offsets[i] : 0;
     FASTCAL_UNROLL
     for (int v = 0; v < kStripVectors; ++v) {
       const int64_t j = v * kFloatLanes, at = i * kStrip + j;
-      const Vec<float> kernel = load(kernels + at), pull = load(pulls + at);
-      store(on_label + j, load(on_label + j) + (kernel * miss - pull * hit));
-      store(kernels + at, kernel + pull);
-      pull_sums[v] += pull;
+      const V at_row_label = load(columns + place + j);
+      const V at_column_label = load(exponents + at);
+      const V same = column_place[v] == place ? splat<V>(1) : V{};
+      V exponent = load(products + at), product = exponent;
+      RowsHit ? exponent -= at_row_label : product += at_row_label;
+      ColumnsHit ? exponent -= at_column_label : product += at_column_label;
+      if (IsCentred) product += column_offset[v] + row_offset;
+      if (!RowsHit && !ColumnsHit) product += same;
+      exponent -= (RowsHit && ColumnsHit ? column_square[v] - same : column_square[v]) + row_square;
+      store(exponents + at, exponent);
+      if (!RowsHit || !ColumnsHit) store(products + at, product);
     }
-  }
-  for (int v = 0; v < kStripVectors; ++v) {
-    add_widened(work.pull_sums + target + v * kFloatLanes, pull_sums[v]);
-  }
-  for (int64_t first = 0; first < work.axes * kStrip; first += kProductRows * kStrip) {
-    double* descent = work.descent + target * work.axes + first;
-    for (int at = 0; at < kProductRows * kStrip; at += 8) __builtin_prefetch(descent + at, 1);
-    ProductSums sums;
-    for (int64_t strip = 0; strip < sources.count; strip += kStrip) {
-      const float* factors = strip_at(work, sources.first + strip) + first;
-      const float* weights = kernels + strip * kStrip;
-#pragma GCC unroll 2
-      for (int i = 0; i < kStrip; ++i) sums.add<kStrip>(factors + i, weights + i * kStrip);
-    }
-    sums.for_each([&](int at, Vec<float> sum) FASTCAL_LAMBDA {
-      add_widened(descent + at, load(by_label + first + at) - sum);
-      store(by_label + first + at, Vec<float>{});
-    });
   }
 }
 
-// A tile on the diagonal takes its pairs in both orders, and so moves only its columns.
+// Replaces each x by exp(rate x), to within 2e-7, or by 0 below the normal range. That takes a
+// third fewer steps than `exponential`. Each step runs over several vectors, to hide its latency.
+FASTCAL_APART inline void exponentiate(float* values, double rate) {
+  using V = Vec<float>;
+  constexpr int kChains = 4, kBias = Number<float>::kBias;
+  // Adding this rounds to an integer and leaves the biased exponent in the low bits.
+  constexpr float kRounder = 0x1.8p23f + kBias;
+  constexpr float kPowerOfTwo[] = {1,
+                                   0.693147004f,
+                                   0.240222424f,
+                                   0.0555073395f,
+                                   0.00967153348f,
+                                   0.00132647005f};  // minimax, within 1 / 2 of 0
+  const float to_bits = float(rate / kLn2);
+  const V lowest = splat<V>(-kBias / to_bits);
+  for (int at = 0; at < kSquare; at += kChains * kFloatLanes) {
+    V rounded[kChains], rest[kChains], power[kChains];
+    FASTCAL_UNROLL
+    for (int c = 0; c < kChains; ++c) {
+      const V x = at_least(load(values + at + c * kFloatLanes), lowest);
+      rounded[c] = x * to_bits + kRounder;
+      rest[c] = x * to_bits - (rounded[c] - kRounder);
+      power[c] = splat<V>(kPowerOfTwo[5]);
+    }
+    FASTCAL_UNROLL
+    for (int degree = 4; degree >= 0; --degree) {
+      FASTCAL_UNROLL
+      for (int c = 0; c < kChains; ++c) power[c] = power[c] * rest[c] + kPowerOfTwo[degree];
+    }
+    FASTCAL_UNROLL
+    for (int c = 0; c < kChains; ++c) {
+      const V whole = bit_cast<V>(bit_cast<BitsOf<V>>(rounded[c]) << Number<float>::kMantissaBits);
+      store(values + at + c * kFloatLanes, power[c] * whole);
+    }
+  }
+}
+
+// Sums the terms, writes the weights, and adds to the labels' axes. It overwrites `kernels`.
+template <bool RowsHit, bool ColumnsHit>
+FASTCAL_APART void weigh(const ProductSumWork& work, const StripPair pair, float* kernels) {
+  using V = Vec<float>;
+  const uint32_t *row_places = work.places + pair.row, *column_places = work.places + pair.column;
+  const float rate = float(work.rate);
+  V column_terms[kStripVectors] = {};
+  for (int64_t i = 0; i < kStrip; ++i) {
+    float* on_label = pair.column_labels + row_places[i];
+    V row_terms;
+    FASTCAL_UNROLL
+    for (int v = 0; v < kStripVectors; ++v) {
+      const int64_t j = v * kFloatLanes, at = i * kStrip + j;
+      const V kernel = load(kernels + at), term = kernel * load(pair.weights + at);
+      const V minus_pull = term * -rate;
+      column_terms[v] += term;
+      row_terms = v == 0 ? term : row_terms + term;
+      store(pair.weights + at, kernel - minus_pull);
+      store(on_label + j, load(on_label + j) + (RowsHit ? minus_pull : kernel));
+      if (ColumnsHit) store(kernels + at, minus_pull);
+    }
+    if (pair.row != pair.column) pair.row_terms[i] += row_terms;
+  }
+  FASTCAL_UNROLL
+  for (int v = 0; v < kStripVectors; ++v) {
+    add_widened(work.term_sums + pair.column + v * kFloatLanes, column_terms[v]);
+  }
+  if (!pair.turned) return;
+  transpose_square([&](int i) FASTCAL_LAMBDA { return pair.weights + i * kStrip; },
+                   [&](int j) FASTCAL_LAMBDA { return pair.turned + j * kStrip; });
+  transpose_square<true>([&](int i) FASTCAL_LAMBDA { return kernels + i * kStrip; },
+                         [&](int j) FASTCAL_LAMBDA { return pair.row_labels + column_places[j]; });
+}
+
+// Returns the terms of the pairs that went by differences.
+template <bool RowsHit, bool ColumnsHit, bool IsCentred = false>
+double apply_rbf(const ProductSumWork& work, const StripPair& pair) {
+  alignas(kVectorBytes) float kernels[kSquare];
+  multiply_strips(strip_at(work, pair.row), strip_at(work, pair.column), work.dim, pair.weights);
+  add_labels<RowsHit, ColumnsHit, IsCentred>(work, pair, kernels);
+  const bool may_align =
+      work.longest[pair.row / kStrip] * work.longest[pair.column / kStrip] > work.product_limit;
+  const double total = may_align ? add_aligned_pairs(work, pair, kernels) : 0;
+  if (pair.row == pair.column) {
+    for (int i = 0; i < kStrip; ++i) kernels[i * kStrip + i] = -float(kInfinity);
+  }
+  exponentiate(kernels, work.rate);
+  weigh<RowsHit, ColumnsHit>(work, pair, kernels);
+  return total;
+}
+
+// Adds `Axes` axes of what the sources do to a strip, and of `by_label`, which it clears.
+template <int Axes>
+FASTCAL_INLINE void descend_axes(const ProductSumWork& work, Span sources, int64_t first_axis,
+                                 const float* weights, float* by_label, double* descent) {
+  const int64_t first = first_axis * kStrip;
+  for (int at = 0; at < Axes * kStrip; at += 8) __builtin_prefetch(descent + first + at, 1);
+  StripSums<float, Axes> sums;
+  for (int64_t strip = 0; strip < sources.count; strip += kStrip, weights += kSquare) {
+    const float* factors = strip_at(work, sources.first + strip) + first;
+#pragma GCC unroll 2
+    for (int i = 0; i < kStrip; ++i) sums.template add<kStrip>(factors + i, weights + i * kStrip);
+  }
+  sums.for_each([&](int at, Vec<float> sum) FASTCAL_LAMBDA {
+    add_widened(descent + first + at, load(by_label + first + at) + sum);
+    store(by_label + first + at, Vec<float>{});
+  });
+}
+
+// Adds what the `sources` do to the strip of points from `target`.
+FASTCAL_APART inline void descend(const ProductSumWork& work, Span sources, int64_t target,
+                                  const float* weights, float* by_label) {
+  for (int j = 0; work.offsets && j < kStrip; j += kFloatLanes) {
+    Vec<float> kernels{};  // centred points are no hits, so their labels hold only these
+    for (int64_t axis = 0; axis < work.dim; ++axis) kernels += load(by_label + axis * kStrip + j);
+    add_widened(work.kernel_sums + target + j, kernels);
+  }
+  double* descent = work.descent + target * work.dim;
+  // Any number of axes from 6 on is some threes and some fours.
+  int64_t axis = 0;
+  for (; (work.dim - axis) % 4; axis += 3) {
+    descend_axes<3>(work, sources, axis, weights, by_label, descent);
+  }
+  for (; axis < work.dim; axis += 4)
+    descend_axes<4>(work, sources, axis, weights, by_label, descent);
+}
+
+// A strip with itself takes its pairs in both orders, and so moves only its columns.
 inline double product_sum(const ProductSumWork& work, Tile tile, float* scratch) {
   [[maybe_unused]] const FlushTinyResults flush;
-  const auto span = [&](int64_t block) {
-    return Span{block * work.block, at_most(work.block, work.count - block * work.block)};
-  };
-  const Span rows = span(tile.first), columns = span(tile.second);
-  const bool moves_rows = work.descent && tile.first != tile.second;
-  const int64_t strip_size = work.block * kStrip, tile_size = work.block * work.block;
-  float *kernels = scratch, *pulls = kernels + strip_size;
-  float *turned_kernels = pulls + strip_size, *turned_pulls = turned_kernels + tile_size;
-  float* by_label = turned_pulls + tile_size;
+  const Span rows = span_of(tile.first, work.block, work.count);
+  const Span columns = span_of(tile.second, work.block, work.count);
+  const bool is_diagonal = tile.first == tile.second;
+  float *weights = scratch, *turned = weights + work.block * kStrip;
+  float* column_labels = turned + work.block * work.block;
+  float* row_labels = column_labels + kStrip * work.dim;
+  Vec<float> row_terms[kProductBlocks.largest] = {};
   double total = 0;
   for (int64_t j = 0; j < columns.count; j += kStrip) {
-    multiply_tails(work, rows, columns.first + j, pulls);
-    for (int64_t i = 0; i < rows.count; i += kStrip) {
-      float *kernel = kernels + i * kStrip, *pull = pulls + i * kStrip;
-      total += apply_rbf(work, rows.first + i, columns.first + j, kernel, pull);
-      if (!moves_rows) continue;
-      const int64_t place = i * work.block + j * kStrip;
-      transpose_square([&](int r) FASTCAL_LAMBDA { return kernel + r * kStrip; },
-                       turned_kernels + place);
-      transpose_square([&](int r) FASTCAL_LAMBDA { return pull + r * kStrip; },
-                       turned_pulls + place);
+    const int64_t column = columns.first + j;
+    const Span sources{rows.first, is_diagonal ? j + kStrip : rows.count};
+    for (int64_t i = 0; i < sources.count; i += kStrip) {
+      const int64_t row = rows.first + i;
+      const bool moves_rows = work.descent && row != column;
+      const StripPair pair{row,
+                           column,
+                           weights + i * kStrip,
+                           moves_rows ? turned + i * work.block + j * kStrip : nullptr,
+                           moves_rows ? row_labels + i * work.dim : nullptr,
+                           column_labels,
+                           row_terms + i};
+      total += column < work.hits ? apply_rbf<true, true>(work, pair)
+               : row < work.hits  ? apply_rbf<true, false>(work, pair)
+               : work.offsets     ? apply_rbf<false, false, true>(work, pair)
+                                  : apply_rbf<false, false>(work, pair);
     }
-    if (work.descent) descend(work, rows, columns.first + j, kernels, pulls, by_label);
+    if (work.descent) descend(work, sources, column, weights, column_labels);
   }
-  for (int64_t i = 0; moves_rows && i < rows.count; i += kStrip) {
-    descend(work, columns, rows.first + i, turned_kernels + i * work.block,
-            turned_pulls + i * work.block, by_label);
+  for (int64_t i = 0; i < rows.count; ++i) {
+    work.term_sums[rows.first + i] += reduce_lanes<float>(row_terms[i], Sum{});
   }
-  return tile.first == tile.second ? total : 2 * total;
+  for (int64_t i = 0; work.descent && i < rows.count; i += kStrip) {
+    const int64_t skipped = is_diagonal ? i + kStrip : 0;
+    descend(work, {columns.first + skipped, columns.count - skipped}, rows.first + i,
+            turned + i * work.block + skipped * kStrip, row_labels + i * work.dim);
+  }
+  return total;
 }
 
 }  // namespace fastcal::cpu::FASTCAL_ISA

@@ -21,6 +21,6 @@ constexpr Kernels<T> kKernels{cdf_forward<T>,    cdf_backward<T>, cdf_nll_with_g
                               row_ladder<T>,     class_tally<T>};
 
 extern const KernelTable kTable{kKernels<float>, kKernels<double>, expand_box, add_gaussians,
-                                product_sum,     kStrip,           tally};
+                                product_sum,     screen_squares,   kStrip,     tally};
 
 }  // namespace fastcal::cpu::FASTCAL_ISA

@@ -58,4 +58,16 @@ FASTCAL_INLINE void transpose(Vec<float> (&rows)[kFloatLanes]) {
   }
 }
 
+FASTCAL_INLINE void transpose(Vec<double> (&rows)[kLanes<double>]) {
+  FASTCAL_UNROLL
+  for (int row = 0; row < kLanes<double>; ++row) {
+    FASTCAL_UNROLL
+    for (int column = 0; column < row; ++column) {
+      const double below = rows[row][column];
+      rows[row][column] = rows[column][row];
+      rows[column][row] = below;
+    }
+  }
+}
+
 }  // namespace fastcal::cpu::FASTCAL_ISA
