@@ -29,6 +29,8 @@ namespace cuda {
 void median_distance(const Context&, const MedianProblem&);
 void kernel_sums(const Context&, const KernelSumProblem&);
 void smmd(const Context&, const SmmdProblem&);
+void agreement(const Context&, const AgreementProblem&);
+void uniform(const Context&, const UniformProblem&);
 }  // namespace cuda
 
 }  // namespace fastcal

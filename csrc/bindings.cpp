@@ -16,7 +16,7 @@ PointBatch to_points(const PointsArg& arg) {
   return {is_double, batch, count, dim, pointer(values)};
 }
 
-template <auto MedianDistance, auto KernelSums, auto Smmd>
+template <auto MedianDistance, auto KernelSums, auto Smmd, auto Agreement>
 void define_pair_sums(py::module_ module) {
   module.def("median_distance",
              [](const ContextArg& context, const PointsArg& points, int distance, Address medians) {
@@ -30,24 +30,24 @@ void define_pair_sums(py::module_ module) {
                          pointer<double>(bandwidths), pointer<PairTotals>(totals),
                          pointer<double>(smoothed)});
   });
-  module.def("smmd", [](const ContextArg& context, bool is_double, int64_t rows, int64_t classes,
-                        Address probs, Address labels, int64_t ignore_index, int level, int kernel,
-                        Address bandwidth, Address loss, Address gradient) {
+  module.def("smmd", [](const ContextArg& context, int dtype, int64_t rows, int64_t classes,
+                        Address probs, Address labels, Address targets, int64_t ignore_index,
+                        int level, int kernel, Address bandwidth, Address loss, Address gradient) {
     run(Smmd, context,
-        SmmdProblem{is_double, rows, classes, pointer(probs), pointer<int64_t>(labels),
-                    ignore_index, Level(level), Kernel(kernel), pointer<double>(bandwidth),
-                    pointer(loss), pointer(gradient)});
+        SmmdProblem{Dtype(dtype), rows, classes, pointer(probs), pointer<int64_t>(labels),
+                    pointer(targets), ignore_index, Level(level), Kernel(kernel),
+                    pointer<double>(bandwidth), pointer(loss), pointer(gradient)});
+  });
+  module.def("agreement", [](const ContextArg& context, bool is_double, int64_t count, int64_t dim,
+                             int64_t draws, Address points, Address labels, int kernel,
+                             double bandwidth, Address sums) {
+    run(Agreement, context,
+        AgreementProblem{is_double, count, dim, draws, pointer(points), pointer<int32_t>(labels),
+                         Kernel(kernel), bandwidth, pointer<double>(sums)});
   });
 }
 
 void define_cpu_only(py::module_ module) {
-  module.def("agreement", [](const ContextArg& context, bool is_double, int64_t count, int64_t dim,
-                             int64_t draws, Address points, Address labels, int kernel,
-                             double bandwidth, Address sums) {
-    run(cpu::agreement, context,
-        AgreementProblem{is_double, count, dim, draws, pointer(points), pointer<int32_t>(labels),
-                         Kernel(kernel), bandwidth, pointer<double>(sums)});
-  });
   module.def("quadrant_sums", [](const ContextArg& context, int64_t features, int64_t bins,
                                  Address above, Address residuals, Address weights,
                                  Address bin_ends, Address gaps, Address sizes) {
@@ -64,17 +64,33 @@ void define_cpu_only(py::module_ module) {
   });
 }
 
+#ifdef FASTCAL_WITH_CUDA
+void define_cuda_only(py::module_ module) {
+  using Word = std::pair<uint64_t, uint64_t>;
+  module.def("uniform", [](const ContextArg& context, Word state, Word increment, int64_t count,
+                           Address values) {
+    run(cuda::uniform, context,
+        UniformProblem{{state.first, state.second},
+                       {increment.first, increment.second},
+                       count,
+                       pointer<double>(values)});
+  });
+}
+#endif
+
 }  // namespace
 }  // namespace fastcal::python
 
 PYBIND11_MODULE(FASTCAL_MODULE, module) {
   using namespace fastcal;
   using namespace fastcal::python;
-  define_pair_sums<cpu::median_distance, cpu::kernel_sums, cpu::smmd>(module.def_submodule("cpu"));
+  define_pair_sums<cpu::median_distance, cpu::kernel_sums, cpu::smmd, cpu::agreement>(
+      module.def_submodule("cpu"));
   define_cpu_only(module.attr("cpu"));
 #ifdef FASTCAL_WITH_CUDA
-  define_pair_sums<cuda::median_distance, cuda::kernel_sums, cuda::smmd>(
+  define_pair_sums<cuda::median_distance, cuda::kernel_sums, cuda::smmd, cuda::agreement>(
       module.def_submodule("cuda"));
+  define_cuda_only(module.attr("cuda"));
 #endif
   define_cdf(module);
   define_scores(module);

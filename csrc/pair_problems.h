@@ -2,7 +2,7 @@
 // arrays hold float or double, as `is_double` says.
 #pragma once
 
-#include <cstdint>
+#include "score_problems.h"
 
 namespace fastcal {
 
@@ -54,6 +54,13 @@ struct AgreementProblem {
   double* sums;  // [draws]
 };
 
+// The next numbers of a PCG64 generator. Each of its two words has its high half first.
+struct UniformProblem {
+  uint64_t state[2], increment[2];
+  int64_t count;
+  double* values;  // [count]
+};
+
 // Rows are in order of their bins. For features j < k, each result is [j][k][j above][k above].
 struct QuadrantProblem {
   int64_t features, bins;
@@ -76,11 +83,13 @@ struct TransportProblem {
   int64_t* starts;        // [rows + 1]: where each row's parts begin
 };
 
+// `probs` are of `dtype`. The other arrays are double if that is, and otherwise float.
 struct SmmdProblem {
-  bool is_double;
+  Dtype dtype;
   int64_t rows, classes;
   const void* probs;      // [rows, classes]
   const int64_t* labels;  // [rows]
+  const void* targets;    // [rows, classes] or null: soft labels, for the rows that are not ignored
   int64_t ignore_index;
   Level level;
   Kernel kernel;            // on the Euclidean distance

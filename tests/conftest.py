@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from engines import KERNELS, running_on
+from engines import AS_IF_LARGE, KERNELS, running_on
 
 import fastcal
 
@@ -49,6 +49,20 @@ def cpu_kernels(request):
 @pytest.fixture(params=["emulated_cuda", "cuda"])
 def cuda_device(request):
     """Runs a test on the CUDA kernels."""
+    with running_on(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=[*KERNELS, *AS_IF_LARGE])
+def pair_device(request):
+    """Runs a test on every kernel of the pair sums."""
+    with running_on(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=[*KERNELS, *AS_IF_LARGE, "reference"])
+def pair_engine_device(request):
+    """Runs a test on every kernel of the pair sums, and on the twins."""
     with running_on(request.param) as device:
         yield device
 

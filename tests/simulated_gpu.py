@@ -5,9 +5,11 @@ CPU tensor as CUDA would refuse it, and reaches the kernels by the same path as 
 """
 
 import contextlib
+import ctypes
 import types
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -20,7 +22,7 @@ _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "__
 _NO_CPU_SCALARS = {"cat", "stack", "searchsorted", "bucketize", "gather", "scatter", "scatter_"}
 _NO_INTEGERS = {"matmul", "__matmul__", "mm", "bmm", "mv", "dot", "einsum", "tensordot"}
 _ANY_DEVICES = {"expand_as", "view_as", "reshape_as", "_has_compatible_shallow_copy_type"}
-_CPU_ONLY_KERNELS = {"agreement", "quadrant_sums", "transport"}
+_CPU_ONLY_KERNELS = {"quadrant_sums", "transport"}
 
 
 def _leaves(values, kind):
@@ -70,6 +72,7 @@ class SimulatedGpu(Traffic):
     def __init__(self):
         super().__init__()
         self.blocking_copies = 0  # either way, such a copy waits for the GPU
+        self.values_sent = 0  # to the GPU
         self.addresses = {}  # whether each that was asked for is on the GPU
 
     def is_on_gpu(self, tensor):
@@ -121,6 +124,7 @@ class SimulatedGpu(Traffic):
                 rest.append(value)
         if on_gpu and not wanted and options.get("non_blocking"):
             raise RuntimeError("the host could read this copy before the GPU has written it")
+        self.values_sent += tensor.numel() * (wanted and not on_gpu)
         self.blocking_copies += on_gpu != wanted and not options.get("non_blocking")
         return self._placed(tensor.to(CPU, *rest, **options), wanted, [tensor])
 
@@ -162,7 +166,16 @@ class SimulatedGpu(Traffic):
 
         names = {name for name in dir(module) if name[0] != "_"}
         names -= _CPU_ONLY_KERNELS if on_gpu else set()
-        return types.SimpleNamespace(**{name: checked(name) for name in names})
+        return types.SimpleNamespace(**{name: checked(name) for name in names}, uniform=_uniform)
+
+
+def _uniform(_, state, increment, count, address):
+    """The one kernel that the CPU lacks."""
+    bits = np.random.PCG64()
+    words = {"state": state[0] << 64 | state[1], "inc": increment[0] << 64 | increment[1]}
+    bits.state = bits.state | {"state": words}
+    values = np.frombuffer((ctypes.c_double * count).from_address(address))
+    np.random.Generator(bits).random(out=values)
 
 
 @contextlib.contextmanager

@@ -27,6 +27,14 @@ def forecasts(rows, classes, spread=2.0):
     return (spread * torch.randn(rows, classes)).softmax(-1), torch.randint(classes, (rows,))
 
 
+def confident(rows, classes, margin, among):
+    """Rows that each favour one of the first classes by a margin in logits, and those classes."""
+    predicted = torch.randint(among, (rows,))
+    logits = torch.randn(rows, classes)
+    logits[torch.arange(rows), predicted] += margin
+    return logits.softmax(1), predicted
+
+
 def simulated(rows, classes, sharpen=1.0, spread=2.0, seed=0):
     """Forecasts, labels and their true probabilities. Calibrated unless logits are sharpened."""
     random = np.random.default_rng(seed)

@@ -61,7 +61,9 @@ def test_any_axis_gives_what_the_table_does(door, classes, class_dim):
 
 
 def test_the_repair_in_a_report():
-    image, table = (call(fastcal.report, x).to_dict()["repair"] for x in image_and_table())
+    # So few rows are left alone unless they are far off.
+    sharper = (x | {"probs": 2 * x["probs"]} for x in image_and_table())
+    image, table = (call(fastcal.report, x).to_dict()["repair"] for x in sharper)
     assert_same(image, table)
     assert image["after"] != image["before"]
 

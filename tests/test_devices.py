@@ -31,13 +31,13 @@ VARIANTS = [
     ("skce_interval", {"level": "top_label"}),
     ("calibration_test", {"method": "block", "draws": None}),
     ("brier_decomposition", {"level": "top_label"}),
+    ("skce", {"level": "marginal"}),
+    ("skce_interval", {"level": "marginal"}),
 ]
 # These sort or scan each class's column, which the host does.
 SEQUENTIAL = [
     ("brier_decomposition", {}),
-    ("skce", {"level": "marginal"}),
-    ("skce_interval", {"level": "marginal"}),
-    ("calibration_test", {"level": "marginal"}),
+    ("calibration_test", {"level": "marginal"}),  # of weighted rows
 ]
 CASES = [(name, {}) for name in METRICS if name != "brier_decomposition"] + VARIANTS
 
@@ -89,6 +89,18 @@ def test_a_metric_keeps_the_scores_on_their_device(gpu, name, options, form):
 @pytest.mark.parametrize(("name", "options"), [x for x in CASES if x[0] not in NO_LABELS], ids=str)
 def test_a_metric_of_two_classes(gpu, name, options, form):
     traffic_and_check(gpu, lambda given: measure(name, given, **options), inputs(ROWS, 2, form))
+
+
+@pytest.mark.parametrize("level", ["canonical", "top_label", "marginal"])
+def test_labels_are_redrawn_on_the_device(gpu, level):
+    def values_sent(draws):
+        with gpu() as traffic:
+            measure("calibration_test", moved(given), level=level, draws=draws)
+        return getattr(traffic, "values_sent", 0)
+
+    given = inputs(ROWS, 4, "table")
+    assert values_sent(20) == values_sent(40)
+    assert_stays(gpu, lambda x: measure("calibration_test", x, level=level), "table", 4, most=3)
 
 
 @pytest.mark.parametrize(("name", "options"), SEQUENTIAL, ids=str)

@@ -27,11 +27,23 @@ inline void check(cudaError_t status) {
 // Queues one call's work, and hands out parts of its one allocation. Get one from `queue`.
 class Launcher {
  public:
+  // What is allocated while this lives may be handed out again afterwards, to work queued later.
+  class Scratch {
+   public:
+    explicit Scratch(const Launcher& launcher) : launcher_(launcher), used_(launcher.used_) {}
+    ~Scratch() { launcher_.used_ = used_; }
+
+   private:
+    const Launcher& launcher_;
+    const size_t used_;
+  };
+
   template <class T>
   T* allocate(int64_t count) const {
     constexpr int64_t kAlignment = 256;
     const uintptr_t address = memory_ + used_;
     used_ += ceil_div(count * sizeof(T), kAlignment) * kAlignment;
+    most_used_ = std::max(most_used_, used_);
     return reinterpret_cast<T*>(address);
   }
 
@@ -55,6 +67,17 @@ class Launcher {
                            shared_bytes, stream()));
   }
 
+  void sort(const SortCall& call) const {
+    if (!is_rehearsal_) context_.sort(call);
+  }
+
+  void multiply(const ProductCall& call) const {
+    if (!is_rehearsal_) context_.multiply(call);
+  }
+
+  bool allows_tensor_cores() const { return bool(context_.multiply); }
+  int64_t few_rows() const { return context_.few_rows; }
+
   // The most dynamic shared memory that a block of this kernel may ask for.
   template <class Args>
   int shared_limit(void (*kernel)(Args)) const {
@@ -75,7 +98,7 @@ class Launcher {
   static void queue(const Context& context, Work work) {
     Launcher launcher(context);
     work(std::as_const(launcher));
-    if (launcher.used_) launcher.memory_ = uintptr_t(context.allocate(launcher.used_));
+    if (launcher.most_used_) launcher.memory_ = uintptr_t(context.allocate(launcher.most_used_));
     launcher.used_ = 0;
     launcher.is_rehearsal_ = false;
     work(std::as_const(launcher));
@@ -115,7 +138,7 @@ class Launcher {
   int previous_;
   bool is_rehearsal_ = true;
   uintptr_t memory_ = 256;  // not null in the rehearsal either, so that both take the same branches
-  mutable size_t used_ = 0;
+  mutable size_t used_ = 0, most_used_ = 0;
 };
 
 // A build for tests sets this low, so that small inputs take a block round its loop again.

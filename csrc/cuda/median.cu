@@ -1,11 +1,14 @@
 // The exact median distance, by a radix select that never leaves the device.
 //
-// Each pass computes all distances again and counts the next 11 bits of the keys that match the
-// digits found so far: 3 passes in float32, 6 in float64. A block that has a set to itself makes
-// all passes in one launch. Otherwise each is a launch, whose last block chooses the digit.
+// Each pass computes all distances again, unless they are few, and counts the next 11 bits of the
+// keys that match the digits found so far: 3 passes in float32, 6 in float64. A block that has a
+// set to itself makes all passes in one launch. Otherwise each is a launch, whose last block
+// chooses the digit.
 #include "cuda/median.cuh"
 
 #include "cuda/distance_key.cuh"
+#include "cuda/radix_select.cuh"
+#include "cuda/stored_tiles.cuh"
 
 namespace fastcal::cuda {
 namespace {
@@ -13,7 +16,6 @@ namespace {
 constexpr int kDigitBits = 11, kBins = 1 << kDigitBits, kBinsPerThread = kBins / kBlock;
 // Up to here one block is done before a launch per pass would be.
 constexpr int64_t kMaxCountAlone = 128, kMaxDimAlone = 32;
-using Count = unsigned long long;
 
 template <class T>
 constexpr int kKeyBits = 8 * sizeof(T);
@@ -26,25 +28,18 @@ FASTCAL_DEVICE int bits_below(int pass) {
   return at_least(kKeyBits<T> - (pass + 1) * kDigitBits, 0);
 }
 
-template <class T>
-struct Selection {
-  BitsOf<T> prefix;  // the median's digits so far; 0 to the end if there is no median
-  Count rank;        // its place among the keys that have them
-};
-
 // What the blocks of one set share. It starts as zeros.
 template <class T>
 struct Tally {
   Count bins[kBins], not_finite, arrivals;
-  Selection<T> selection;
+  Selection<BitsOf<T>> selection;
 };
 
 template <class T>
 struct MedianArgs {
   Points<T> points;
   Distance distance;
-  const int64_t* labels;
-  int64_t ignore_index;
+  StoredTiles<T> stored;
   Tally<T>* tallies;  // [batch], or null with one block per set
   int64_t blocks_per_set;
   int first_pass, end_pass;
@@ -54,14 +49,12 @@ struct MedianArgs {
 // Calls count(key, true) once for each nonzero distance in this block's tiles, and count(anything,
 // false) to save branches. True if a distance was NaN.
 template <class T, class Counter>
-FASTCAL_DEVICE bool for_each_key(const MedianArgs<T>& args, Points<T> points, Counter count) {
+FASTCAL_DEVICE bool for_each_key(const MedianArgs<T>& args, int64_t set, Counter count) {
   using Tile = PairTile<T>;
   using Keys = DistanceKey<T>;
   constexpr int kMicro = Tile::kMicro, kSide = Tile::kSide;
   __shared__ typename Tile::Stage stages[2];
-  const auto included = [&](int64_t index) {
-    return index < points.count && !(args.labels && args.labels[index] == args.ignore_index);
-  };
+  const Points<T> points = args.points.select(set);
   // Tile (first, first + offset) wraps around, so half the offsets reach every pair of sides.
   const int sides = int((points.count + kSide - 1) / kSide);
   const int64_t tiles = int64_t{sides} * (sides + 1) / 2, block = blockIdx.x % args.blocks_per_set;
@@ -73,17 +66,23 @@ FASTCAL_DEVICE bool for_each_key(const MedianArgs<T>& args, Points<T> points, Co
     const int64_t first_column =
         int64_t{first + offset - (first + offset < sides ? 0 : sides)} * kSide;
     const bool gap =
-        !included((threadIdx.x & kSide ? first_row : first_column) + threadIdx.x % kSide);
+        !points.counts((threadIdx.x & kSide ? first_row : first_column) + threadIdx.x % kSide);
     Pack<T> squares[kMicro];
-    Tile::squared_distances(points, args.distance, first_row, first_column, T(1), stages, squares);
+    if (args.stored.packs) {
+      args.stored.load(set * sides + first, first_column / kSide, 0, squares);
+    } else {
+      Tile::sum_differences(points, args.distance, {first_row, first_column, 0, points.dim}, T(1),
+                            stages, squares);
+    }
+    Tile::to_squares(args.distance, squares);
     const int64_t row = first_row + Tile::x() * kMicro, column = first_column + Tile::y() * kMicro;
     unsigned pending = (1u << kMicro * kMicro) - 1;  // a bit for each pair
     if (__syncthreads_or(gap) || offset == 0) {
       unsigned rows_in = 0, columns_in = 0;
       FASTCAL_UNROLL
       for (int m = 0; m < kMicro; ++m) {
-        rows_in |= included(row + m) << m;
-        columns_in |= included(column + m) << m;
+        rows_in |= points.counts(row + m) << m;
+        columns_in |= points.counts(column + m) << m;
       }
       const int lead = offset > 0 ? kSide : (Tile::y() - Tile::x()) * kMicro;
       Tile::for_each_pair([&](int m, int n) {
@@ -112,55 +111,24 @@ FASTCAL_DEVICE bool for_each_key(const MedianArgs<T>& args, Points<T> points, Co
   return not_finite;
 }
 
-// Adds a digit to the block's selection. The threads bring consecutive runs of the bins.
-template <class T>
-FASTCAL_DEVICE void choose_digit(const Count (&run)[kBinsPerThread], int pass,
-                                 Selection<T>& selection) {
-  __shared__ Count by_warp[kBlock / kWarp];
-  Count before = 0, total = 0;
-  FASTCAL_UNROLL
-  for (int i = 0; i < kBinsPerThread; ++i) total += run[i];
-  // An exclusive scan: a butterfly within the warp, then the warps before it.
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const Count other = __shfl_xor_sync(kWholeWarp, total, distance);
-    if (threadIdx.x & distance) before += other;
-    total += other;
-  }
-  if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = total;
-  Count rank = selection.rank;
-  __syncthreads();  // by_warp is full, and the rank has been read
-  total = 0;
-  for (unsigned warp = 0; warp < kBlock / kWarp; ++warp) {
-    if (warp < threadIdx.x / kWarp) before += by_warp[warp];
-    total += by_warp[warp];
-  }
-  if (pass == 0) rank = (total - 1) / 2;
-  FASTCAL_UNROLL
-  for (int i = 0; i < kBinsPerThread; before += run[i++]) {
-    if (rank < before || rank - before >= run[i]) continue;
-    selection.prefix |= BitsOf<T>(threadIdx.x * kBinsPerThread + i) << bits_below<T>(pass);
-    selection.rank = rank - before;
-  }
-  __syncthreads();  // the choice is made
-}
-
 template <class T>
 __global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 3 : 2)
     median_kernel(const MedianArgs<T> args) {
   using Key = BitsOf<T>;
   __shared__ unsigned
       bins[kBins + kWarp];  // and one per lane that is never read, in place of a branch
-  __shared__ Selection<T> selection;
+  __shared__ Selection<BitsOf<T>> selection;
+  if (args.points.are_skipped()) return;
   const int64_t set = blockIdx.x / args.blocks_per_set;
   Tally<T>* tally = args.tallies ? args.tallies + set : nullptr;
-  if (threadIdx.x == 0) selection = tally ? tally->selection : Selection<T>{};
+  if (threadIdx.x == 0) selection = tally ? tally->selection : Selection<BitsOf<T>>{};
   bool not_finite = false;
   for (int pass = args.first_pass; pass < args.end_pass; ++pass) {
     for (int bin = threadIdx.x; bin < kBins; bin += kBlock) bins[bin] = 0;
     __syncthreads();  // the bins are clear, and the selection is there
     const Key prefix = selection.prefix, span = ~Key{0} >> pass * kDigitBits;
     const int shift = bits_below<T>(pass);
-    not_finite = for_each_key(args, args.points.select(set), [&](Key key, bool counts) {
+    not_finite = for_each_key(args, set, [&](Key key, bool counts) {
       const unsigned digit = unsigned((key - prefix) >> shift), spare = kBins + threadIdx.x % kWarp;
       atomicAdd(bins + (counts & (key - prefix <= span) ? digit : spare), 1u);
     });
@@ -178,7 +146,7 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 3 : 2)
       const int bin = threadIdx.x * kBinsPerThread + i;
       run[i] = tally ? atomicExch(tally->bins + bin, Count{0}) : bins[bin];
     }
-    choose_digit(run, pass, selection);
+    choose_digit(run, pass == 0, shift, selection);
   }
   if (threadIdx.x != 0) return;
   if (tally) tally->selection = selection;
@@ -189,24 +157,25 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 3 : 2)
                                               : DistanceKey<T>::distance(selection.prefix);
 }
 
-template <class T>
-void solve(const Launcher& launcher, const MedianProblem& problem) {
-  median_of_distances(launcher, points_of<T>(problem.points, problem.points.values),
-                      problem.distance, nullptr, 0, problem.medians);
-}
-
 }  // namespace
 
 template <class T>
 void median_of_distances(const Launcher& launcher, Points<T> points, Distance distance,
-                         const int64_t* labels, int64_t ignore_index, double* medians) {
+                         double* medians) {
   if (points.batch == 0) return;
+  const Launcher::Scratch scratch(launcher);
   const int64_t sides = ceil_div(points.count, PairTile<T>::kSide), tiles = sides * (sides + 1) / 2;
-  const bool small = points.count <= kMaxCountAlone && points.dim <= kMaxDimAlone;
+  StoredTiles<T> stored{};
+  if (has_few_tiles(launcher, points)) {
+    PairSum<T> bare{};
+    bare.points = points;
+    stored = store_tiles(launcher, bare, distance, 0, points.batch * sides);
+  }
+  const bool small = points.count <= kMaxCountAlone && (points.dim <= kMaxDimAlone || stored.packs);
   // A block must see fewer pairs than its 32-bit bins can count.
   const int64_t per_set = std::max(grid_for(tiles, small ? 1 : ceil_div(kFullGrid, points.batch)),
                                    ceil_div(tiles, 1 << 19));
-  MedianArgs<T> args{points, distance, labels, ignore_index, nullptr, per_set, 0, 0, medians};
+  MedianArgs<T> args{points, distance, stored, nullptr, per_set, 0, 0, medians};
   if (per_set > 1)
     args.tallies = launcher.zero(launcher.allocate<Tally<T>>(points.batch), points.batch);
   for (; args.first_pass < kPasses<T>; args.first_pass = args.end_pass) {
@@ -215,15 +184,7 @@ void median_of_distances(const Launcher& launcher, Points<T> points, Distance di
   }
 }
 
-template void median_of_distances(const Launcher&, Points<float>, Distance, const int64_t*, int64_t,
-                                  double*);
-template void median_of_distances(const Launcher&, Points<double>, Distance, const int64_t*,
-                                  int64_t, double*);
-
-void median_distance(const Context& context, const MedianProblem& problem) {
-  Launcher::queue(context, [&](const Launcher& launcher) {
-    (problem.points.is_double ? solve<double> : solve<float>)(launcher, problem);
-  });
-}
+template void median_of_distances(const Launcher&, Points<float>, Distance, double*);
+template void median_of_distances(const Launcher&, Points<double>, Distance, double*);
 
 }  // namespace fastcal::cuda

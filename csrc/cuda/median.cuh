@@ -1,13 +1,12 @@
 #pragma once
 
-#include "cuda/pair_tile.cuh"
+#include "cuda/points.cuh"
 
 namespace fastcal::cuda {
 
-// Writes to the device each set's lower median of the nonzero distances: 1 if there are none, and
-// NaN if a coordinate is not finite. With `labels`, points labelled `ignore_index` are left out.
+// Writes to the device each set's lower median of the nonzero distances between points that count:
+// 1 if there are none, and NaN if a coordinate is not finite.
 template <class T>
-void median_of_distances(const Launcher&, Points<T> points, Distance, const int64_t* labels,
-                         int64_t ignore_index, double* medians);
+void median_of_distances(const Launcher&, Points<T> points, Distance, double* medians);
 
 }  // namespace fastcal::cuda

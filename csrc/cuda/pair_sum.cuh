@@ -1,6 +1,7 @@
+// A batch of kernel sums on the device, and the ways of taking them.
 #pragma once
 
-#include "cuda/pair_tile.cuh"
+#include "cuda/points.cuh"
 #include "math/pair_kernel.h"
 
 namespace fastcal::cuda {
@@ -15,32 +16,28 @@ struct Bandwidths {
 };
 
 template <class T>
-struct PairSumArgs {
-  Points<T> points, residuals;  // rows that are left out have residual 0
+struct PairSum {
+  Points<T> points, residuals;  // both are 0 in rows that do not count
   Kernel kernel;
   Bandwidths bandwidths;
   PerPoint wanted;
-  Distance distance;
-  int64_t splits, blocks_per_set;
-  double *sums, *square_sums;  // one per block; the latter only for kSmoothed
-  double* descent;             // [batch][splits][count][dim] or null, in the kernel's unit
+  PairTotals* totals;  // [batch]; the squares hold only for kSmoothed
+  double* per_point;   // as the points, or null for kNothing
 
   FASTCAL_DEVICE PairKernel<T> kernel_of(int64_t set) const {
     return PairKernel<T>::make(kernel, bandwidths.of(set), wanted);
   }
-
-  // What is wanted for one coordinate of a set, once the sum has run.
-  FASTCAL_DEVICE double per_point(int64_t set, int64_t coordinate) const {
-    double sum = 0;
-    for (int64_t split = 0; split < splits; ++split) {
-      sum += descent[(set * splits + split) * points.count * points.dim + coordinate];
-    }
-    return sum * kernel_of(set).gradient_unit;
-  }
 };
 
-// Queues the sums, filling in the fields from `distance` on.
-void launch_pair_sum(const Launcher&, PairSumArgs<float>&);
-void launch_pair_sum(const Launcher&, PairSumArgs<double>&);
+// Visits every pair and subtracts coordinates, which is right at any bandwidth.
+template <class T>
+void sum_by_differences(const Launcher&, const PairSum<T>&);
+
+// Whether the host can see no reason against sum_by_products.
+bool may_use_products(const Launcher&, const PairSum<float>&);
+
+// One RBF sum on tensor cores, with its median if `median` is not null. Only the device knows if
+// the bandwidth is wide enough for that. It sets `is_done` if so, and otherwise writes no result.
+void sum_by_products(const Launcher&, const PairSum<float>&, double* median, bool* is_done);
 
 }  // namespace fastcal::cuda

@@ -1,30 +1,9 @@
 // A square tile of pairs for a block of 16 x 16 threads, each with a small square in registers.
 #pragma once
 
-#include "cuda/collective.cuh"
+#include "cuda/points.cuh"
 
 namespace fastcal::cuda {
-
-template <class T>
-struct Points {
-  const T* values;  // [batch, count, dim]
-  int64_t batch, count, dim;
-
-  // The set of the batch with this index, which is then the one that `at` reads.
-  FASTCAL_DEVICE Points select(int64_t index) const {
-    return {values + index * count * dim, 1, count, dim};
-  }
-
-  // 0 outside the array, which adds nothing to a distance or a product.
-  FASTCAL_DEVICE T at(int64_t index, int64_t axis) const {
-    return index < count && axis < dim ? values[index * dim + axis] : T(0);
-  }
-};
-
-template <class T>
-Points<T> points_of(const PointBatch& shape, const void* values) {
-  return {static_cast<const T*>(values), shape.batch, shape.count, shape.dim};
-}
 
 struct SquaredDifference {
   template <class T>
@@ -56,6 +35,11 @@ struct PairTile {
   using Line = Pack<T>[kThreadsAcross + 1];
   using Stage = Line[kAxes];
 
+  struct Span {
+    int64_t first_row, first_column;
+    int64_t first_axis, end_axis;  // multiples of kAxes, unless it is the end of all
+  };
+
   // A thread's square is at rows x() kMicro and columns y() kMicro.
   static FASTCAL_DEVICE int x() { return threadIdx.x % kThreadsAcross; }
   static FASTCAL_DEVICE int y() { return threadIdx.x / kThreadsAcross; }
@@ -77,15 +61,14 @@ struct PairTile {
 
   // sums[column].at[row] = the sum over axes of term(row's coordinate, column's coordinate).
   template <class Term>
-  static FASTCAL_DEVICE void sum_over_axes(Points<T> points, int64_t first_row,
-                                           int64_t first_column, T scale, Stage (&stages)[2],
+  static FASTCAL_DEVICE void sum_over_axes(Points<T> points, Span span, T scale, Stage (&stages)[2],
                                            Pack<T> (&sums)[kMicro], Term term) {
     FASTCAL_UNROLL
     for (int n = 0; n < kMicro; ++n) sums[n] = {};
-    for (int64_t first_axis = 0; first_axis < points.dim; first_axis += kAxes) {
+    for (int64_t first_axis = span.first_axis; first_axis < span.end_axis; first_axis += kAxes) {
       __syncthreads();  // the stages' last readers are done
-      stage(points, first_row, first_axis, scale, stages[0]);
-      stage(points, first_column, first_axis, scale, stages[1]);
+      stage(points, span.first_row, first_axis, scale, stages[0]);
+      stage(points, span.first_column, first_axis, scale, stages[1]);
       __syncthreads();  // the stages are full
       // Each stage is summed apart, which keeps rounding small with many classes.
       Pack<T> run[kMicro] = {};
@@ -98,15 +81,18 @@ struct PairTile {
     }
   }
 
-  static FASTCAL_DEVICE void squared_distances(Points<T> points, Distance distance,
-                                               int64_t first_row, int64_t first_column, T scale,
-                                               Stage (&stages)[2], Pack<T> (&squares)[kMicro]) {
-    if (distance == Distance::kEuclidean) {
-      sum_over_axes(points, first_row, first_column, scale, stages, squares, SquaredDifference{});
-    } else {
-      sum_over_axes(points, first_row, first_column, scale, stages, squares, AbsoluteDifference{});
-      for_each_pair([&](int m, int n) { squares[n].at[m] *= squares[n].at[m]; });
-    }
+  // Sums of squared differences, or for the Manhattan distance of absolute ones.
+  static FASTCAL_DEVICE void sum_differences(Points<T> points, Distance distance, Span span,
+                                             T scale, Stage (&stages)[2], Pack<T> (&sums)[kMicro]) {
+    distance == Distance::kEuclidean
+        ? sum_over_axes(points, span, scale, stages, sums, SquaredDifference{})
+        : sum_over_axes(points, span, scale, stages, sums, AbsoluteDifference{});
+  }
+
+  // Turns such sums over all axes into squared distances.
+  static FASTCAL_DEVICE void to_squares(Distance distance, Pack<T> (&sums)[kMicro]) {
+    if (distance == Distance::kEuclidean) return;
+    for_each_pair([&](int m, int n) { sums[n].at[m] *= sums[n].at[m]; });
   }
 
   // Calls body(row, column) within the thread's square.

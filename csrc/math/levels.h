@@ -1,7 +1,7 @@
 // How rows of probabilities become the points and residuals of a batch of kernel sums.
 #pragma once
 
-#include "math/number.h"
+#include "math/scores.h"
 #include "pair_problems.h"
 
 namespace fastcal {
@@ -18,18 +18,38 @@ struct LevelShape {
   }
 };
 
-// Whether a row is a distribution, up to rounding. Twin: not_probabilities in fastcal/reference.
-template <class T>
-FASTCAL_INLINE bool holds_probabilities(const T* row, int64_t classes) {
-  double sum = 0;
-  bool is_negative = false;
-  for (int64_t column = 0; column < classes; ++column) {
-    sum += row[column];
-    is_negative |= row[column] < -1e-3;
-  }
-  const double miss = sum < 1 ? 1 - sum : sum - 1;
-  return !is_negative && miss <= 0.01 + 5e-4 * double(classes) && miss <= 0.5;
+// Whether numbers with this sum and least value are a distribution, up to rounding.
+// Twin: not_probabilities in fastcal/reference.
+FASTCAL_INLINE bool is_distribution(double sum, double least, int64_t classes) {
+  const double miss = magnitude(sum - 1);
+  return least >= -1e-3 && miss <= 0.01 + 5e-4 * double(classes) && miss <= 0.5;
 }
+
+// One row of a problem, as it lies. T is the type that it is computed in.
+template <class T>
+struct LabelledRow {
+  const SmmdProblem& problem;
+  int64_t start, label;
+  int64_t top = 0;  // the first largest class, for the levels that need it
+
+  FASTCAL_INLINE LabelledRow(const SmmdProblem& problem, int64_t row)
+      : problem(problem), start(row * problem.classes), label(problem.labels[row]) {}
+
+  template <class Stored>
+  FASTCAL_INLINE T read(const void* values, int64_t column) const {
+    return widen(static_cast<const Stored*>(values)[start + column]);
+  }
+
+  FASTCAL_INLINE T prob(int64_t column) const {
+    if (sizeof(T) == 8 || problem.dtype == Dtype::kFloat32) return read<T>(problem.probs, column);
+    return problem.dtype == Dtype::kBfloat16 ? read<Bfloat16>(problem.probs, column)
+                                             : read<Float16>(problem.probs, column);
+  }
+
+  FASTCAL_INLINE T target(int64_t column) const {
+    return problem.targets ? read<T>(problem.targets, column) : T(label == column);
+  }
+};
 
 template <class Point>
 struct Coordinate {
@@ -40,39 +60,28 @@ struct Coordinate {
 template <class T>
 struct GivenRows {
   using Point = T;
-  static FASTCAL_INLINE Coordinate<T> read(const SmmdProblem&, const T* row, int64_t label,
-                                           int64_t index) {
-    return {row[index], T(label == index)};
+  static constexpr bool kNeedsTop = false;
+  static FASTCAL_INLINE Coordinate<T> read(const LabelledRow<T>& row, int64_t index) {
+    return {row.prob(index), row.target(index)};
   }
-  static FASTCAL_INLINE void store_gradient(const SmmdProblem&, const T*, int64_t index,
-                                            double slope, T* out) {
-    out[index] = T(slope);
+  // The index of the coordinate that a column moves.
+  static FASTCAL_INLINE int64_t index_of(int64_t column) { return column; }
+  // The loss's slope by a column, from its slope by that coordinate.
+  static FASTCAL_INLINE T gradient(const LabelledRow<T>&, int64_t, double slope) {
+    return T(slope);
   }
 };
 
 template <class T>
 struct TopLabelRows {
   using Point = T;
-  // The first that is not finite, or else the first largest.
-  static FASTCAL_INLINE int64_t top(const T* row, int64_t classes) {
-    int64_t best = 0;
-    for (int64_t column = 0; column < classes; ++column) {
-      if (!is_finite(row[column])) return column;
-      if (row[column] > row[best]) best = column;
-    }
-    return best;
+  static constexpr bool kNeedsTop = true;
+  static FASTCAL_INLINE Coordinate<T> read(const LabelledRow<T>& row, int64_t) {
+    return {row.prob(row.top), row.target(row.top)};
   }
-  static FASTCAL_INLINE Coordinate<T> read(const SmmdProblem& problem, const T* row, int64_t label,
-                                           int64_t) {
-    const int64_t best = top(row, problem.classes);
-    return {row[best], T(label == best)};
-  }
-  static FASTCAL_INLINE void store_gradient(const SmmdProblem& problem, const T* row, int64_t,
-                                            double slope, T* out) {
-    const int64_t best = top(row, problem.classes);
-    for (int64_t column = 0; column < problem.classes; ++column) {
-      out[column] = column == best ? T(slope) : T(0);
-    }
+  static FASTCAL_INLINE int64_t index_of(int64_t) { return 0; }
+  static FASTCAL_INLINE T gradient(const LabelledRow<T>& row, int64_t column, double slope) {
+    return column == row.top ? T(slope) : T(0);
   }
 };
 
@@ -81,24 +90,25 @@ struct TopLabelRows {
 template <class T>
 struct BinaryRows {
   using Point = double;
-  static FASTCAL_INLINE double share(const T* row) {
-    return is_finite(row[0]) ? row[1] / (double{row[0]} + row[1]) : kNan;
+  static constexpr bool kNeedsTop = false;
+  static FASTCAL_INLINE double total(const LabelledRow<T>& row) {
+    return double{row.prob(0)} + row.prob(1);
   }
-  static FASTCAL_INLINE bool stores_first(const SmmdProblem& problem, double s) {
-    return problem.level == Level::kTopLabel && 1 - s >= s;
+  static FASTCAL_INLINE bool stores_first(const LabelledRow<T>& row) {
+    if (row.problem.level != Level::kTopLabel) return false;
+    const double s = row.prob(1) / total(row);
+    return 1 - s >= s;
   }
-  static FASTCAL_INLINE Coordinate<double> read(const SmmdProblem& problem, const T* row,
-                                                int64_t label, int64_t) {
-    const double s = share(row);
-    const bool first = stores_first(problem, s);
-    return {first ? 1 - s : s, double(label == (first ? 0 : 1))};
+  static FASTCAL_INLINE Coordinate<double> read(const LabelledRow<T>& row, int64_t) {
+    const double s = row.prob(1) / total(row);
+    const bool first = stores_first(row);
+    return {first ? 1 - s : s, row.target(first ? 0 : 1)};
   }
-  static FASTCAL_INLINE void store_gradient(const SmmdProblem& problem, const T* row, int64_t,
-                                            double slope, T* out) {
-    if (stores_first(problem, share(row))) slope = -slope;
-    const double sum = double{row[0]} + row[1];
-    out[0] = T(-slope / sum * (row[1] / sum));
-    out[1] = T(slope / sum * (row[0] / sum));
+  static FASTCAL_INLINE int64_t index_of(int64_t) { return 0; }
+  static FASTCAL_INLINE T gradient(const LabelledRow<T>& row, int64_t column, double slope) {
+    const double sum = total(row);
+    return T((stores_first(row) == (column == 0) ? slope : -slope) / sum *
+             (row.prob(1 - column) / sum));
   }
 };
 
@@ -117,7 +127,7 @@ void visit_level(const SmmdProblem& problem, Visitor visitor) {
               canonical ? LevelShape{1, problem.classes, 1} : LevelShape{problem.classes, 1, 1});
     }
   };
-  problem.is_double ? visit(0.0) : visit(0.0f);
+  problem.dtype == Dtype::kFloat64 ? visit(0.0) : visit(0.0f);
 }
 
 // What the batch's sum over ordered pairs of `count` rows is multiplied by to give the loss.

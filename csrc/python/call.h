@@ -15,12 +15,19 @@ namespace fastcal::python {
 namespace py = pybind11;
 
 using Address = uintptr_t;
-// The fields of Context. `allocate` takes a byte count and gives a tensor; `report` may be None.
-using ContextArg = std::tuple<int, int, uintptr_t, py::object, py::object>;
+// The fields of Context. `allocate` takes a byte count and gives a tensor. `report` and `multiply`
+// may be None.
+using ContextArg =
+    std::tuple<int, int, uintptr_t, py::object, py::object, int64_t, py::object, py::object>;
 
 template <class T = void>
 T* pointer(Address address) {
   return reinterpret_cast<T*>(address);
+}
+
+inline auto to_tuple(const StridedMatrix& matrix) {
+  return std::tuple(Address(matrix.data), std::pair(matrix.rows, matrix.columns),
+                    std::pair(matrix.row_stride, matrix.column_stride));
 }
 
 inline bool python_is_exiting() {
@@ -59,7 +66,26 @@ void run(Entry entry, const ContextArg& arg, const Args&... args) {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     if (!std::get<4>(arg).is_none()) std::get<4>(arg)(share);
   };
-  const Context context{std::get<0>(arg), std::get<1>(arg), std::get<2>(arg), allocate, report};
+  Context context{std::get<0>(arg),
+                  std::get<1>(arg),
+                  std::get<2>(arg),
+                  allocate,
+                  report,
+                  std::get<5>(arg),
+                  {},
+                  {}};
+  context.sort = [&](const SortCall& call) {
+    const py::gil_scoped_acquire locked;
+    std::get<6>(arg)(allocations.back(), Address(call.keys), Address(call.sorted),
+                     Address(call.order), call.rows, call.columns);
+  };
+  if (!std::get<7>(arg).is_none()) {
+    context.multiply = [&](const ProductCall& call) {
+      const py::gil_scoped_acquire locked;
+      std::get<7>(arg)(allocations.back(), to_tuple(call.left), to_tuple(call.right),
+                       Address(call.result));
+    };
+  }
   const py::gil_scoped_release unlocked;
   entry(context, args...);
   wait_out_exit();

@@ -85,21 +85,20 @@ def _whole_rows(rows: Predictions, first_row: int = 0) -> Part:
 
 
 def _lines(rows: Predictions, level: str, classes: range) -> Part:
-    """These are on the CPU, where a sort and a scan replace the pairs."""
     if rows.classes == 2:  # whose two marginal sums are equal
         shares = rows.column(1)
         if rows.scores.shape[-1] == 2 and not rows.from_logits:
             shares = shares / rows.gather().double().sum(1)
-        lines, events = shares[None], torch.ones(1, 1, dtype=torch.int64)
+        lines, events = shares[None], rows.labels.new_ones(1, 1)
         if level == "top_label":
             lines, events = torch.maximum(lines, 1 - lines), (lines > 1 - lines).long()
     elif level == "top_label":
         lines, events = rows.stats["confidence"][None], rows.predicted[None]
     else:
-        lines, events = torch.stack([*rows.columns(classes)]), torch.tensor(classes)[:, None]
-    lines, events, weights = lines.cpu(), events.cpu(), rows.row_weights.cpu()
-    residuals = (rows.labels.cpu() == events).double().sub_(lines).mul_(weights)
-    return Part(lines[..., None], residuals[..., None], weights, events, classes.start)
+        lines = torch.stack([*rows.columns(classes)])
+        events = torch.arange(classes.start, classes.stop, device=lines.device)[:, None]
+    residuals = (rows.labels == events).double().sub_(lines).mul_(rows.row_weights)
+    return Part(lines[..., None], residuals[..., None], rows.row_weights, events, classes.start)
 
 
 @dataclasses.dataclass

@@ -6,6 +6,7 @@ so all levels see the same labels, and those on a line need nothing else.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -14,9 +15,9 @@ from torch import Tensor
 
 from fastcal._core import Array, LateProgress, Predictions, row_slices, to_host
 from fastcal.metrics._kernel_problem import KernelProblem, is_line
-from fastcal.ops import agreement_sums, detailed_sums, kernel_sums
+from fastcal.ops import agreement_sums, detailed_sums, draw_uniform, kernel_sums
 
-# From uniform numbers [N, R] on the host to the statistic of each column. If the flag is set, the
+# From uniform numbers [N, R] to the statistic of each column. If the flag is set, the
 # first column stands for the real labels.
 Statistic: TypeAlias = Callable[[Tensor, bool], Tensor]
 
@@ -33,14 +34,13 @@ def redraw_work(predictions: Predictions, level: str, draws: int) -> float:
 
 
 def _label_sampler(rows: Predictions) -> Callable[[Tensor, bool], Tensor]:
-    """Turns uniform numbers into labels [N, R], on the rows' device."""
+    """Turns uniform numbers into labels [N, R]."""
     top, confidence = rows.predicted[:, None], rows.stats["confidence"][:, None].clamp(max=1)
     # A row that was rounded has lost its small entries, and its top one is still right.
     running = rows.probs().clamp_(min=1e-300).scatter_(1, top, 0).cumsum_(1)
     edges = torch.addcmul(confidence, running[:, :-1], (1 - confidence) / running[:, -1:])
 
     def sample(uniform: Tensor, has_real: bool) -> Tensor:
-        uniform = uniform.to(edges.device)
         others = torch.searchsorted(edges, uniform, right=True, out_int32=True)
         labels = others.where(uniform >= confidence, top.int())
         if has_real:
@@ -96,20 +96,20 @@ def _line_statistic(problem: KernelProblem) -> Statistic:
     lines = zip(points[..., 0], problem.bandwidths, strict=True)
     sums = [_line_sum(line, problem.kernel, bandwidth) for line, bandwidth in lines]
     if problem.sets > 1:
-        sample = _label_sampler(rows.on_host())
+        sample = _label_sampler(rows)
 
         def of_each_class(uniform: Tensor, has_real: bool) -> Tensor:
             labels = sample(uniform, has_real)
             return torch.stack([add_up(labels == c) for c, add_up in enumerate(sums)]).sum(0)
 
         return of_each_class
-    is_predicted = to_host(rows.predicted.cpu() == events[0])[:, None]
-    confidence = np.where(is_predicted, points[0].numpy(), 1 - points[0].numpy())
+    is_predicted = (rows.predicted == events[0])[:, None]
+    confidence = points[0].where(is_predicted, 1 - points[0])
 
     def of_one_event(uniform: Tensor, has_real: bool) -> Tensor:
-        outcomes = torch.from_numpy((uniform.numpy() < confidence) == is_predicted)
+        outcomes = (uniform < confidence).eq_(is_predicted)
         if has_real:
-            outcomes[:, 0] = rows.labels.cpu() == events[0]
+            outcomes[:, 0] = rows.labels == events[0]
         return sums[0](outcomes)
 
     return of_one_event
@@ -126,7 +126,7 @@ def _canonical_statistic(problem: KernelProblem) -> Statistic:
         labels = sample(uniform, has_real)
         # A running sum adds in one order, however many columns there are.
         expected = smoothed.gather(1, labels.long()).cumsum_(0)[-1]
-        return (agreement_sums(points[0], labels, problem.kernel, bandwidth) - 2 * expected).cpu()
+        return agreement_sums(points[0], labels, problem.kernel, bandwidth) - 2 * expected
 
     return statistic
 
@@ -142,18 +142,18 @@ def redrawn_statistics(
         (_line_statistic if is_line(x.rows, x.level) else _canonical_statistic)(x) for x in problems
     ]
     sizes = [len(problem.rows) for problem in problems]
+    draw = partial(draw_uniform, random, problems[0].rows.labels)
     found: list[list[Tensor]] = [[] for _ in problems]
     # A level with few rows takes many draws at once, since each call computes its kernels.
     step = math.ceil((draws + 1) / math.ceil((draws + 1) * min(sizes) / _LABELS_AT_ONCE))
     with LateProgress("redrawing labels") as progress:
         for start in range(0, draws + 1, step):
-            shared = torch.from_numpy(random.random((min(sizes), min(step, draws + 1 - start))))
+            shared = draw(min(sizes), min(step, draws + 1 - start))
             for size, statistic, values in zip(sizes, statistics, found, strict=True):
                 pieces = math.ceil(size * shared.shape[1] / _LABELS_AT_ONCE)
                 for piece, uniform in enumerate(shared.chunk(pieces, 1)):
                     if size > len(shared):
-                        more = random.random((size - len(shared), uniform.shape[1]))
-                        uniform = torch.cat([uniform, torch.from_numpy(more)])
+                        uniform = torch.cat([uniform, draw(size - len(shared), uniform.shape[1])])
                     values.append(statistic(uniform.contiguous(), start == piece == 0))
             progress((start + step) / (draws + 1))
-    return torch.stack([torch.cat(values) for values in found]).numpy()
+    return to_host(torch.stack([torch.cat(values) for values in found]))

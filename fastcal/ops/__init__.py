@@ -17,6 +17,7 @@ from fastcal.ops._cdf import (
     threshold,
 )
 from fastcal.ops._constants import constant
+from fastcal.ops._diagnosis import diagnose
 from fastcal.ops._fused import is_readable
 from fastcal.ops._kernel_sums import agreement_sums, detailed_sums, kernel_sums, median_distances
 from fastcal.ops._labels import check_probabilities, checked_nll, class_indices, classes_last
@@ -38,3 +39,4 @@ from fastcal.ops._row_stats import row_stats
 from fastcal.ops._smmd import smmd_loss
 from fastcal.ops._tally import BIN_FIELDS, class_tally, new_sums, tally
 from fastcal.ops._transport import transport
+from fastcal.ops._uniform import draw_uniform

@@ -17,6 +17,8 @@ class FallbackWarning(RuntimeWarning):
 class _Selection(threading.local):
     def __init__(self) -> None:
         self.name = "auto"
+        self.checking: str | None = None  # the family of kernels that this thread is checking
+        self.few_rows = 1024  # up to which a GPU's pair sums go the way of fewest launches
 
 
 selection = _Selection()
@@ -51,22 +53,24 @@ def why_no_kernels(device_type: str) -> str:
     return f"there are no kernels for {device_type} tensors"
 
 
-def report_fallback(device_type: str, under_transform: bool) -> None:
+def warn_once(message: str) -> None:
+    if message not in _reported:
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+        _reported.add(message)
+
+
+def report_fallback(device_type: str, under_transform: bool, fault: str | None = None) -> None:
     reason = (
         "kernels cannot run under torch.func, forward-mode or batched differentiation"
         if under_transform
-        else why_no_kernels(device_type)
+        else fault or why_no_kernels(device_type)
     )
     if selection.name == "native":
         raise RuntimeError(f'fastcal.backend("native") is set, but {reason}')
-    if reason not in _reported:
-        warnings.warn(
-            f"fastcal is using its pure-PyTorch twins, which are slower and take O(N^2) memory "
-            f'for pair sums: {reason}. Under fastcal.backend("reference") this is not reported.',
-            FallbackWarning,
-            stacklevel=2,
-        )
-        _reported.add(reason)
+    warn_once(
+        f"fastcal is using its pure-PyTorch twins, which are slower and take O(N^2) memory "
+        f'for pair sums: {reason}. Under fastcal.backend("reference") this is not reported.'
+    )
 
 
 # As torch.compiler.assume_constant_result does, without its slow import: torch.compile then calls

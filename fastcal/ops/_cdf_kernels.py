@@ -257,4 +257,5 @@ cdf_op = FusedOp(
     differentiable=_differentiable,
     shortcut=_shortcut,
     reads_half_precision=True,
+    family="cdf",
 )

@@ -17,11 +17,15 @@ from torch.autograd import forward_ad
 from fastcal._core import LateProgress
 from fastcal.ops import _extension
 from fastcal.ops._backend import report_fallback, selection, why_no_kernels
+from fastcal.ops._first_use import fault
+from fastcal.ops._library import library_for
 
 Options = tuple[Any, ...]
 Signature = Sequence[tuple[Sequence[Sequence[int]], torch.dtype]]
 Gradients = Sequence[Tensor | None]
 
+# In the order of csrc/score_problems.h.
+DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 _LIBRARY = torch.library.Library("fastcal", "DEF")
 _PLAIN = (Tensor, torch.nn.Parameter)
 _any_requires_grad = torch._C._any_requires_grad
@@ -48,8 +52,8 @@ def is_readable(tensor: Tensor) -> bool:
     return tensor.is_cpu and not _is_intercepted((tensor,)) and not _under_transform()
 
 
-def runs_on_twin(tensor: Tensor) -> bool:
-    """Whether the twin was asked for or, which is reported, no kernel can take the tensor."""
+def runs_on_twin(tensor: Tensor, family: str = "scores") -> bool:
+    """Whether the twin was asked for or, which is reported, the family's kernels cannot run."""
     if selection.name == "reference":
         return True
     device_type = "cpu" if tensor.is_cpu or tensor.is_meta else tensor.device.type
@@ -57,27 +61,33 @@ def runs_on_twin(tensor: Tensor) -> bool:
     if under_transform or device_type not in _extension.kernels:
         report_fallback(device_type, under_transform)
         return True
+    if device_type == "cuda" and (reason := fault(tensor.device.index, family)):
+        report_fallback(device_type, False, reason)
+        return True
     return False
 
 
 def kernels_for(
-    tensor: Tensor, report: Callable[[float], None] | None = None
+    tensor: Tensor,
+    report: Callable[[float], None] | None = None,
+    library: tuple[Any, ...] = (0, None, None),
 ) -> tuple[ModuleType, tuple[Any, ...]]:
     """The kernels for a tensor's device, and the context that they take first."""
     if tensor.is_cpu and "cpu" in _extension.kernels:
-        return _extension.kernels["cpu"], (torch.get_num_threads(), 0, 0, _allocate, report)
+        context = torch.get_num_threads(), 0, 0, _allocate, report, *library
+        return _extension.kernels["cpu"], context
     device = tensor.device
     if device.type not in _extension.kernels:  # a program that was exported elsewhere
         raise RuntimeError(f"this op needs fastcal's kernels, but {why_no_kernels(device.type)}")
     stream = torch.cuda.current_stream(device).cuda_stream
     allocate = functools.partial(_allocate, device=device)
-    return _extension.kernels[device.type], (1, device.index, stream, allocate, report)
+    return _extension.kernels[device.type], (1, device.index, stream, allocate, report, *library)
 
 
 def run_with_progress(name: str, description: str, tensor: Tensor, *arguments: Any) -> None:
     """Run the named kernel of the tensor's device, with a progress bar if it takes long."""
     with LateProgress(description) as progress:
-        kernels, context = kernels_for(tensor, progress)
+        kernels, context = kernels_for(tensor, progress, library_for(tensor, name == "smmd"))
         getattr(kernels, name)(context, *arguments)
 
 
@@ -125,6 +135,7 @@ class FusedOp:
         differentiable: ``(inputs, *options)`` gives those leading inputs.
         shortcut: ``(inputs, *options)`` gives a quicker way for plain eager autograd, or None.
         reads_half_precision: Whether the kernels take float16 and bfloat16 as they lie.
+        family: The check that its CUDA kernels must pass.
     """
 
     def __init__(
@@ -140,7 +151,9 @@ class FusedOp:
         differentiable: Callable[..., Sequence[Tensor]] = lambda inputs, *options: inputs[:1],
         shortcut: Callable[..., Shortcut | None] = lambda inputs, *options: None,
         reads_half_precision: bool = False,
+        family: str = "scores",
     ) -> None:
+        self.family = family
         self.dtypes = [torch.float32, torch.float64]
         self.dtypes += [torch.float16, torch.bfloat16] if reads_half_precision else []
         self.name, self.signature, self.allocate = name, signature, allocate
@@ -175,7 +188,7 @@ class FusedOp:
         )
 
     def __call__(self, inputs: list[Tensor], *options: Any) -> Tensor:
-        if runs_on_twin(inputs[0]):
+        if runs_on_twin(inputs[0], self.family):
             return self.twin(inputs, *options)
         if _is_intercepted(inputs):
             return self.registered(inputs, *options)[0]
@@ -187,6 +200,8 @@ class FusedOp:
         self, inputs: Sequence[Tensor], options: Options, *others: tuple[Tensor, Tensor]
     ) -> None:
         first = inputs[0]
+        if first.is_cuda and (reason := fault(first.device.index, self.family)):
+            raise RuntimeError(f"fastcal::{self.name} cannot run, since {reason}")
         if first.dtype not in self.dtypes:
             names = " or ".join(str(dtype).removeprefix("torch.") for dtype in self.dtypes)
             raise TypeError(f"fastcal::{self.name} takes {names}, got {first.dtype}")

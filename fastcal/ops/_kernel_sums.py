@@ -36,7 +36,9 @@ def native_medians(points: Tensor, distance: str) -> Tensor:
 def median_distances(points: Tensor, kernel: str) -> Tensor:
     """The median bandwidths [B], by the kernel's own distance."""
     distance = "manhattan" if kernel == "manhattan_laplacian" else "euclidean"
-    return (reference.medians if runs_on_twin(points) else native_medians)(points, distance)
+    return (reference.medians if runs_on_twin(points, "pairs") else native_medians)(
+        points, distance
+    )
 
 
 def _native_sums(
@@ -53,13 +55,13 @@ def _native_sums(
 
 def kernel_sums(points: Tensor, values: Tensor, kernel: str, bandwidths: Tensor) -> Tensor:
     """The ``terms`` of :func:`detailed_sums` alone, in about half the time."""
-    if runs_on_twin(points):
+    if runs_on_twin(points, "pairs"):
         return reference.detailed_sums(points, values, kernel, bandwidths)[0]
     return _native_sums(points, values, kernel, bandwidths, None)[:, 0]
 
 
 def detailed_sums(points: Tensor, values: Tensor, kernel: str, bandwidths: Tensor) -> Sums:
-    if runs_on_twin(points):
+    if runs_on_twin(points, "pairs"):
         return Sums(*reference.detailed_sums(points, values, kernel, bandwidths))
     smoothed = points.new_empty(points.shape, dtype=torch.float64)
     terms, squares = _native_sums(points, values, kernel, bandwidths, smoothed).T
@@ -69,9 +71,9 @@ def detailed_sums(points: Tensor, values: Tensor, kernel: str, bandwidths: Tenso
 def agreement_sums(points: Tensor, labels: Tensor, kernel: str, bandwidth: float) -> Tensor:
     """For each column of labels [N, R], the sum of kernels over i != j with equal labels.
 
-    Points are [N, D]. Only the CPU has a kernel for this.
+    Points are [N, D].
     """
-    if not points.is_cpu or runs_on_twin(points):
+    if runs_on_twin(points, "pairs"):
         return reference.agreement_sums(points, labels, kernel, bandwidth)
     points, labels = points.contiguous(), labels.int().contiguous()
     sums = points.new_empty(labels.shape[1], dtype=torch.float64)

@@ -25,14 +25,15 @@ median_op = FusedOp(
     allocate=_allocate,
     forward=_forward,
     twin=lambda inputs: reference.median_bandwidth(inputs[0]),
+    family="pairs",
 )
 
 
 def median_bandwidth(points: Tensor) -> Tensor:
     """Return the lower median of the nonzero Euclidean distances between pairs of points.
 
-    It is exact, not sampled, and takes memory in proportion to the points. On the CPU, points
-    with one coordinate take O(N log N) time.
+    It is exact, not sampled, and takes memory in proportion to the points. Points with one
+    coordinate take O(N log N) time.
 
     Args:
         points: [N, D] or [N].

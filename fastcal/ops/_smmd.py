@@ -1,7 +1,8 @@
 """The squared maximum mean discrepancy between forecasts and outcomes, as a loss.
 
-The op's inputs are probabilities [N, C], labels [N] and, unless it is the median, a float64
-bandwidth. The forward pass also finds the gradient, which is its state.
+The op's inputs are probabilities [N, C] and labels [N]. A float64 bandwidth follows unless it is
+the median, and then any soft labels [N, C]. The forward pass also finds the gradient, which is its
+state.
 """
 
 import math
@@ -12,9 +13,17 @@ import torch
 from torch import Tensor
 
 from fastcal import reference
-from fastcal._core import IGNORE_INDEX, check_choice, check_floats
-from fastcal.ops._fused import FusedOp, Signature, address, is_readable, run_with_progress
-from fastcal.ops._labels import check_probabilities, class_indices, classes_last
+from fastcal._core import (
+    IGNORE_INDEX,
+    check_choice,
+    check_class_axis,
+    check_floats,
+    check_same_device,
+    class_axis,
+    computable,
+)
+from fastcal.ops._fused import DTYPES, FusedOp, Signature, address, is_readable, run_with_progress
+from fastcal.ops._labels import check_probabilities, class_indices
 from fastcal.ops._pair_options import (
     KERNELS,
     LEVELS,
@@ -26,28 +35,40 @@ from fastcal.ops._pair_options import (
 )
 
 
+def _computed_in(probs: Tensor) -> torch.dtype:
+    return torch.float64 if probs.dtype == torch.float64 else torch.float32
+
+
+def _optional(inputs: Sequence[Tensor]) -> tuple[Tensor | None, Tensor | None]:
+    """The bandwidth and the soft labels."""
+    by_axes = {tensor.ndim: tensor for tensor in inputs[2:]}
+    return by_axes.get(0), by_axes.get(2)
+
+
 def _signature(inputs: Sequence[Tensor], *options: Any) -> Signature:
-    rows, classes = inputs[0].shape
-    probs = ([(rows, max(classes, 1))], inputs[0].dtype)
-    signature: Signature = [probs, ([(rows,)], torch.int64), ([()], torch.float64)]
-    return signature[: max(len(inputs), 2)]
+    probs, shape = inputs[0], (inputs[0].shape[0], max(inputs[0].shape[1], 1))
+    optional = [
+        ([shape], _computed_in(probs)) if tensor.ndim else ([()], torch.float64)
+        for tensor in inputs[2:4]
+    ]
+    return [([shape], probs.dtype), ([shape[:1]], torch.int64), *optional]
 
 
 def _allocate(
     inputs: Sequence[Tensor], with_gradient: bool, *options: Any
 ) -> tuple[Tensor, Tensor | None]:
-    probs = inputs[0]
-    return probs.new_empty(()), probs.new_empty(probs.shape) if with_gradient else None
+    """In float16 the gradient would underflow before a loss scale could reach it."""
+    loss = inputs[0].new_empty((), dtype=_computed_in(inputs[0]))
+    return loss, loss.new_empty(inputs[0].shape) if with_gradient else None
 
 
 def _pair_work(probs: Tensor, labels: Tensor, level: str, ignore_index: int, limit: float) -> int:
     rows, classes = probs.shape
-    width = 1 if classes == 2 or level == "top_label" else classes
-    if probs.is_cpu and (width == 1 or level == "marginal"):
+    if classes <= 2 or level != "canonical":
         return 0
-    if probs.is_cpu and rows * rows * width > limit:  # a GPU also visits the ignored rows
+    if probs.is_cpu and rows * rows * classes > limit:  # a GPU also visits the ignored rows
         rows = int((labels != ignore_index).sum())
-    return rows * (rows - 1) // 2 * width
+    return rows * (rows - 1) // 2 * classes
 
 
 def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
@@ -57,13 +78,12 @@ def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | 
         max_work,
         'Use smaller batches, or to measure, fastcal.metrics.skce(..., estimator="block")',
     )
-    probs, labels = inputs[0].contiguous(), inputs[1].contiguous()
+    inputs = [tensor.contiguous() for tensor in inputs]
+    probs, labels, bandwidth, targets = inputs[0], inputs[1], *_optional(inputs)
     loss, gradient = _allocate(inputs, with_gradient)
-    rows = probs.dtype == torch.float64, *probs.shape, probs.data_ptr(), labels.data_ptr()
-    choices = ignore_index, LEVELS.index(level), KERNELS.index(kernel)
-    bandwidth = inputs[2].data_ptr() if len(inputs) > 2 else 0
-    outputs = loss.data_ptr(), address(gradient)
-    run_with_progress("smmd", "smmd_loss", probs, *rows, *choices, bandwidth, *outputs)
+    rows = DTYPES.index(probs.dtype), *probs.shape, *map(address, (probs, labels, targets))
+    choices = ignore_index, LEVELS.index(level), KERNELS.index(kernel), address(bandwidth)
+    run_with_progress("smmd", "smmd_loss", probs, *rows, *choices, *map(address, (loss, gradient)))
     return loss, gradient
 
 
@@ -73,15 +93,15 @@ def _backward(
     if not options[0]:  # The program was traced, or exported from inputs that needed no gradient.
         gradient = _forward(inputs, True, *options[1:])[1]
     assert gradient is not None
-    return [gradient * upstream]
+    return [torch.mul(gradient, upstream, out=inputs[0].new_empty(gradient.shape))]
 
 
 def _twin(inputs: Sequence[Tensor], *options: Any) -> Tensor:
     _, level, kernel, ignore_index, _ = options
-    probs, labels, bandwidth = inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else "median"
-    return reference.smmd_loss(
-        probs, labels, level=level, kernel=kernel, bandwidth=bandwidth, ignore_index=ignore_index
-    )
+    bandwidth, targets = _optional(inputs)
+    given = "median" if bandwidth is None else bandwidth
+    probs = computable(inputs[0])[0]
+    return reference.smmd_of_rows(probs, inputs[1], targets, level, kernel, given, ignore_index)
 
 
 smmd_op = FusedOp(
@@ -92,6 +112,8 @@ smmd_op = FusedOp(
     forward=_forward,
     twin=_twin,
     backward=_backward,
+    reads_half_precision=True,
+    family="pairs",
 )
 
 
@@ -107,25 +129,49 @@ def _bandwidth_inputs(bandwidth: str | float | Tensor, probs: Tensor) -> list[Te
     return [probs.new_full((), bandwidth, dtype=dtype)]
 
 
+def _as_rows(probs: Tensor, labels: Tensor | None, class_dim: int | None) -> Tensor:
+    """Return [..., C], in a type that the kernels read."""
+    check_floats("probs", probs)
+    if probs.ndim == 1:
+        positive = reference.widest(probs)  # This keeps 1 - s from being rounded.
+        return torch.stack([1 - positive, positive], -1)
+    if probs.ndim > 2 or (probs.ndim == 2 and class_dim is not None):
+        axis = class_axis("probs", probs.shape, getattr(labels, "shape", None), class_dim)
+        probs = probs.movedim(axis, -1)
+    check_class_axis("probs", probs)
+    return probs if probs.dtype in DTYPES else probs.float()
+
+
 def loss_rows(
     probs: Tensor, labels: Tensor, class_dim: int | None, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
     """Return probabilities [N, C] and checked class indices [N]."""
-    check_floats("probs", probs)
-    if probs.ndim == 1:
-        positive = reference.widest(probs)  # This keeps 1 - s from being rounded.
-        rows = torch.stack([1 - positive, positive], -1)
-    else:
-        rows = classes_last("probs", probs, labels, class_dim)
+    rows = _as_rows(probs, labels, class_dim)
     labels = class_indices(labels, "probs", rows, rows.shape[-1], ignore_index)
     return (rows.flatten(0, -2), labels.flatten()) if rows.ndim > 2 else (rows, labels)
 
 
-def checked_loss(loss: Tensor, rows: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
+def _soft_rows(
+    probs: Tensor, labels: Tensor, class_dim: int | None, ignore_index: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return probabilities [N, C], indices [N] that only mark ignored rows, and soft labels."""
+    check_same_device("labels", labels, "probs", probs)
+    rows, targets = (_as_rows(x, None, class_dim).flatten(0, -2) for x in (probs, labels.detach()))
+    is_ignored = (labels == ignore_index) if probs.ndim == 1 else rows.new_zeros(len(rows)).bool()
+    indices = torch.where(is_ignored, ignore_index, int(ignore_index == 0))
+    return rows, indices, targets.to(_computed_in(rows))
+
+
+def checked_loss(
+    loss: Tensor, rows: Tensor, labels: Tensor, ignore_index: int, targets: Tensor | None = None
+) -> Tensor:
     """Return the loss, or raise for the bad row that made it NaN, where values can be read."""
     if is_readable(loss) and math.isnan(loss.item()):
         advice = "apply exp to log-probabilities, and softmax or sigmoid to logits"
         check_probabilities("probs", rows.double(), advice, labels != ignore_index)
+        if targets is not None:
+            advice = "soft labels are each class's share, or for a vector that of class 1"
+            check_probabilities("labels", targets, advice, labels != ignore_index)
     return loss
 
 
@@ -152,10 +198,11 @@ def smmd_loss(
     Args:
         probs: [..., C], with leading axes pooled; or [N], meaning P(class 1). Rows may miss 1 by
             rounding. They are used as given, except that two columns are scaled to add up to 1.
-        labels: [...], from 0 to C - 1.
+        labels: [...], from 0 to C - 1. Floats with the shape of ``probs`` are soft labels, which
+            take the place of e_y and get no gradient.
         level: ``"canonical"`` compares whole rows, in O(N^2 C) time. ``"top_label"`` takes each
-            row's largest probability, and ``"marginal"`` each class in turn. On the CPU these two,
-            and any level with two classes, take O(N log N) for each column used.
+            row's largest probability, and ``"marginal"`` each class in turn. These two, and any
+            level with two classes, take O(N log N) for each column used.
         kernel: Of the Euclidean distance d: ``"rbf"``, exp(-d^2 / (2 bandwidth^2)), or
             ``"laplacian"``, exp(-d / bandwidth).
         bandwidth: A number above 0, or ``"median"`` for the exact median distance between the rows.
@@ -178,9 +225,12 @@ def smmd_loss(
     """
     check_choice("level", level, LEVELS)
     check_choice("kernel", kernel, LOSS_KERNELS)
-    rows, labels = loss_rows(probs, labels, class_dim, ignore_index)
-    inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows)]
+    check_floats("probs", probs)
+    if isinstance(labels, Tensor) and labels.is_floating_point() and labels.shape == probs.shape:
+        rows, labels, *targets = _soft_rows(probs, labels, class_dim, ignore_index)
+    else:
+        (rows, labels), targets = loss_rows(probs, labels, class_dim, ignore_index), []
+    inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows), *targets]
     with_gradient = rows.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
     loss = smmd_op(inputs, with_gradient, level, kernel, ignore_index, work_limit(max_work))
-    loss = loss.to(torch.promote_types(probs.dtype, torch.float32))
-    return checked_loss(loss, rows, labels, ignore_index)
+    return checked_loss(loss.to(_computed_in(probs)), rows, labels, ignore_index, *targets)

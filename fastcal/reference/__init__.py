@@ -26,6 +26,7 @@ from fastcal.reference._kernel_sums import (
     mmce_loss,
     not_probabilities,
     smmd_loss,
+    smmd_of_rows,
     top_label_pairs,
     widest,
 )

@@ -61,7 +61,8 @@ def not_probabilities(probs: Tensor) -> Tensor:
     round to below 0. A row of NaN is not marked.
     """
     probs, tolerance = probs.detach(), min(0.01 + 5e-4 * probs.shape[-1], 0.5)
-    return ((probs.sum(-1) - 1).abs() > tolerance) | (probs.amin(-1) < -1e-3)
+    sums = probs.sum(-1, dtype=torch.promote_types(probs.dtype, torch.float32))
+    return ((sums - 1).abs() > tolerance) | (probs.amin(-1) < -1e-3)
 
 
 def _counted_rows(
@@ -80,18 +81,14 @@ def _counted_rows(
     return rows, counted, valid
 
 
-def _top_label(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    predicted = rows.argmax(1)
-    return rows.gather(1, predicted[:, None])[:, 0], predicted == labels
-
-
 def top_label_pairs(
     probs: Tensor, labels: Tensor, ignore_index: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each row's confidence, whether it was right and whether it counts; and if all are valid."""
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
-    confidence, right = _top_label(rows, labels)
-    return widest(confidence).clamp(0, 1), right, counted, valid
+    predicted = rows.argmax(1)
+    confidence = rows.gather(1, predicted[:, None])[:, 0]
+    return widest(confidence).clamp(0, 1), predicted == labels, counted, valid
 
 
 def smmd_loss(
@@ -108,15 +105,35 @@ def smmd_loss(
 
     It is the mean over i != j of k(z_i, z_j) <r_i, r_j>, with r a target minus its point z.
     """
-    probs = probs.movedim(class_axis("probs", probs.shape, labels.shape, class_dim), -1)
-    labels = labels.flatten()
+    is_soft = labels.is_floating_point()
+    axis = class_axis("probs", probs.shape, None if is_soft else labels.shape, class_dim)
+    probs, shares = probs.movedim(axis, -1), None
+    if is_soft:
+        shares = labels.detach().movedim(axis, -1).flatten(0, -2)
+        labels, ignore_index = shares.new_zeros(len(shares), dtype=torch.int64), -1
+    return smmd_of_rows(probs, labels.flatten(), shares, level, kernel, bandwidth, ignore_index)
+
+
+def smmd_of_rows(
+    probs: Tensor,
+    labels: Tensor,
+    shares: Tensor | None,
+    level: str,
+    kernel: str,
+    bandwidth: str | float | Tensor,
+    ignore_index: int,
+) -> Tensor:
+    """Soft labels ``shares`` [N, C] replace the labels [N] of the rows that are not ignored."""
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
     classes = rows.shape[1]
     targets = labels[:, None] == torch.arange(classes, device=rows.device)
+    if shares is not None:
+        targets = torch.where(counted[:, None], shares, 1 / classes)
+        valid = valid & targets.isfinite().all() & ~not_probabilities(targets).any()
     # Points are [sums, N, D]. One coordinate stands for both sides of a two-class problem.
     sides, stretch = 2, 1.0
     if level == "top_label":
-        points, targets = (x[None, :, None] for x in _top_label(rows, labels))
+        points, targets = (x.gather(1, rows.argmax(1, keepdim=True))[None] for x in (rows, targets))
     elif classes == 2:
         points, targets = rows[None, :, 1:], targets[None, :, 1:]
         stretch = math.sqrt(2) if level == "canonical" else 1.0

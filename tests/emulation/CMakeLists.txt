@@ -13,9 +13,12 @@ endif()
 add_module(_C_emulated)
 add_instruction_set(_C_emulated baseline 64)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
-target_sources(_C_emulated PRIVATE ${cuda_sources} scheduler.cpp)
+target_sources(_C_emulated PRIVATE ${cuda_sources} scheduler.cpp tensor_cores.cpp)
 # The scheduler changes stacks, which a shadow stack would refuse.
 set_source_files_properties(scheduler.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fcf-protection=none")
+# Its arithmetic is most of the time that the product sums take.
+set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=undefined")
 target_include_directories(_C_emulated PRIVATE .)
 target_compile_definitions(_C_emulated PRIVATE
-  FASTCAL_WITH_CUDA FASTCAL_GRID_LIMIT=2 FASTCAL_BRACKET_SIGMAS=0.5 FASTCAL_KEPT_PER_POINT=1)
+  FASTCAL_WITH_CUDA FASTCAL_GRID_LIMIT=2 FASTCAL_PANEL_PAIRS=8192
+  FASTCAL_BRACKET_SIGMAS=0.5 FASTCAL_KEPT_PER_POINT=1)

@@ -67,6 +67,14 @@ inline bool __any_sync(unsigned mask, bool value) {
   return emulation::any(emulation::Scope::kWarp, value);
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool value) {
+  emulation::require(mask == ~0u, "only whole warps are emulated");
+  const uint64_t* values = emulation::exchange(emulation::Scope::kWarp, value);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(values[lane]) << lane;
+  return bits;
+}
+
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
   static_assert(sizeof(T) <= sizeof(uint64_t));
@@ -82,6 +90,10 @@ template <class T>
 T atomicAdd(T* target, T value) {
   static_assert(T(0.5) == 0, "float atomics would make results depend on timing");
   return (*target += value) - value;
+}
+
+inline void atomicMax(unsigned* target, unsigned value) {
+  if (value > *target) *target = value;
 }
 
 template <class T>

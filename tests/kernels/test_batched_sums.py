@@ -25,10 +25,10 @@ def kernel_matrix(points, kernel, bandwidth):
     return torch.tensor(squareform(np.exp(-(ratio**2) / 2 if kernel == "rbf" else -ratio)))
 
 
-def test_sums_and_medians(engine_device, dtype, kernel):
+def test_sums_and_medians(pair_engine_device, dtype, kernel):
     for shape in SHAPES:
         points, values = torch.rand(2, *shape, dtype=dtype)
-        on_device = points.to(engine_device), values.to(engine_device)
+        on_device = points.to(pair_engine_device), values.to(pair_engine_device)
         medians = median_distances(on_device[0], kernel)
         sums, terms = (f(*on_device, kernel, medians) for f in (detailed_sums, kernel_sums))
         for index, own in enumerate(values.double()):
@@ -42,9 +42,10 @@ def test_sums_and_medians(engine_device, dtype, kernel):
             assert_rows_close(sums.smoothed[index].T, (kernels @ own).T, TOLERANCE[dtype])
 
 
-def test_agreement(cpu_kernels, dtype, kernel):
-    for rows, dim, draws in [(2, 3, 1), (37, 3, 50), (530, 20, 7)]:
+def test_agreement(kernel_device, dtype, kernel):
+    for rows, dim, draws in [(2, 3, 1), (37, 3, 50), (530, 20, 7), (70, 1, 300)]:
         points, labels = torch.rand(rows, dim, dtype=dtype), torch.randint(3, (rows, draws))
         kernels = kernel_matrix(points, kernel, 0.7)
         expected = torch.stack([(kernels * (y[:, None] == y)).sum() for y in labels.T])
-        assert_rows_close(agreement_sums(points, labels, kernel, 0.7), expected, TOLERANCE[dtype])
+        actual = agreement_sums(points.to(kernel_device), labels.to(kernel_device), kernel, 0.7)
+        assert_rows_close(actual, expected, TOLERANCE[dtype])

@@ -1,0 +1,45 @@
+"""Holds a family of CUDA kernels back from a device until it has passed its check there."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from fastcal.ops._backend import selection
+
+# Each raises if its kernels fail on the device. _self_check.py fills this, as it needs every op.
+CHECKS: dict[str, Callable[[torch.device], None]] = {}
+_faults: dict[tuple[int, str], str | None] = {}
+
+
+def run_check(device: torch.device, family: str) -> str | None:
+    """Return what went wrong, or None."""
+
+    def check() -> None:
+        selection.name, selection.checking = "native", family
+        with torch.autograd.set_multithreading_enabled(False):  # the caller may be that thread
+            CHECKS[family](device)
+
+    # A new thread has none of the caller's modes: no tracing, autocast, no_grad or default device.
+    with ThreadPoolExecutor(1) as thread:
+        error = thread.submit(check).exception()
+    if isinstance(error, torch.OutOfMemoryError):  # which says nothing about the kernels
+        raise error
+    return error and f"the {family} kernels failed their check on {device}: {error}"
+
+
+def fault(index: int, family: str) -> str | None:
+    """Return why a GPU cannot run a family, or None. The first call outside a capture checks."""
+    if (index, family) not in _faults:
+        # Traced tensors can name a GPU that this machine lacks.
+        if selection.checking or index >= torch.cuda.device_count():
+            return None
+        with torch.cuda.device(index):
+            if torch.cuda.is_current_stream_capturing():
+                return None
+        _faults[index, family] = run_check(torch.device("cuda", index), family)
+    return _faults[index, family]
+
+
+# torch.compile then calls it while tracing, as it does report_fallback.
+fault._dynamo_marked_constant = True  # type: ignore[attr-defined]
