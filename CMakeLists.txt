@@ -38,6 +38,7 @@ function(add_module module)
 FASTCAL_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\";\
 FASTCAL_CUDA_VERSION=\"${CMAKE_CUDA_COMPILER_VERSION}\";\
 FASTCAL_CUDA_ARCHITECTURES=\"${architectures}\";\
+FASTCAL_WHY_NO_CUDA=\"${why_no_cuda}\";\
 FASTCAL_SOURCE_DIGEST=\"${FASTCAL_SOURCE_DIGEST}\"")
   if(OpenMP_CXX_FOUND)
     target_link_libraries(${module} PRIVATE OpenMP::OpenMP_CXX)
@@ -49,22 +50,43 @@ if(FASTCAL_EMULATION)
   return()
 endif()
 
-if(FASTCAL_CUDA)
+# Sets why_no_cuda, unless there is a toolkit that can build the kernels.
+function(check_toolkit)
   # CMake itself looks only at CUDACXX and PATH.
   if(NOT DEFINED ENV{CUDACXX})
     find_program(nvcc nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda
                  PATH_SUFFIXES bin)
-    if(nvcc)
-      set(ENV{CUDACXX} ${nvcc})
+    if(NOT nvcc)
+      set(why_no_cuda "no CUDA toolkit was found" PARENT_SCOPE)
+      return()
     endif()
+    set(ENV{CUDACXX} ${nvcc})
   endif()
-  if(FASTCAL_CUDA STREQUAL "AUTO")
+  separate_arguments(command UNIX_COMMAND "$ENV{CUDACXX}")
+  execute_process(COMMAND ${command} --version OUTPUT_VARIABLE version ERROR_QUIET)
+  if(version MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_LESS 12.0)
+    set(why_no_cuda "the CUDA toolkit was ${CMAKE_MATCH_1}, and 12.0 or later is needed" PARENT_SCOPE)
+  elseif(FASTCAL_CUDA STREQUAL "AUTO")
     include(CheckLanguage)
     check_language(CUDA)
     if(NOT CMAKE_CUDA_COMPILER)
-      set(FASTCAL_CUDA OFF)
+      set(why_no_cuda "nvcc could not build a test program, as when it does not support the C++ compiler"
+          PARENT_SCOPE)
     endif()
   endif()
+endfunction()
+
+if(FASTCAL_CUDA)
+  check_toolkit()
+else()
+  set(why_no_cuda "FASTCAL_CUDA was OFF")
+endif()
+if(why_no_cuda AND FASTCAL_CUDA STREQUAL "ON")
+  message(FATAL_ERROR "fastcal: FASTCAL_CUDA is ON, but ${why_no_cuda}")
+elseif(why_no_cuda)
+  # pip hides this unless it is verbose, so the module also keeps the reason.
+  message(STATUS "fastcal: building without CUDA, since ${why_no_cuda}")
+  set(FASTCAL_CUDA OFF)
 endif()
 if(FASTCAL_CUDA)
   # Before any target, which copies it. Newer GPUs compile the last one's PTX when they load it.

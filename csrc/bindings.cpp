@@ -107,5 +107,6 @@ PYBIND11_MODULE(FASTCAL_MODULE, module) {
   module.attr("compiler") = FASTCAL_COMPILER;
   module.attr("cuda_version") = FASTCAL_CUDA_VERSION;
   module.attr("cuda_architectures") = FASTCAL_CUDA_ARCHITECTURES;
+  module.attr("why_no_cuda") = FASTCAL_WHY_NO_CUDA;
   module.attr("source_digest") = FASTCAL_SOURCE_DIGEST;
 }

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 from pathlib import Path
 
@@ -119,3 +120,31 @@ def test_smmd_memory_is_linear():
     assert (
         float(subprocess.check_output([sys.executable, script, "smmd_loss", "32768", "10"])) < 100
     )
+
+
+@pytest.mark.parametrize(
+    ("release", "setting", "reason"),
+    [
+        ("11.7", "AUTO", "without CUDA, since the CUDA toolkit was 11.7"),
+        ("11.7", "ON", "FASTCAL_CUDA is ON, but the CUDA toolkit was 11.7"),
+        ("12.0", "AUTO", "without CUDA, since nvcc could not build a test program"),
+    ],
+)
+def test_a_toolkit_that_cannot_build_the_kernels(tmp_path, release, setting, reason):
+    import pybind11
+
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && echo "Cuda tools, release {release}, V1"\n'
+    )
+    nvcc.chmod(0o755)
+    options = f"-DFASTCAL_CUDA={setting}", f"-Dpybind11_DIR={pybind11.get_cmake_dir()}"
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    done = subprocess.run(
+        ["cmake", "-S", ROOT, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}", *options],
+        env=os.environ | {"CUDACXX": str(nvcc), "PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert reason in " ".join((done.stdout + done.stderr).split())
+    assert (done.returncode == 0) == (setting == "AUTO")

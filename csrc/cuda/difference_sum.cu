@@ -130,6 +130,8 @@ struct TileTerms {
   typename PairTile<T>::Line kernels[PairTile<T>::kSide], pulls[PairTile<T>::kSide];
 };
 
+constexpr int kMostStages = 8;  // of axes, for one block's gradient
+
 // Adds a tile's part of the gradient on kAxes axes. Here thread (x, y) takes axis x of the rows
 // from y kMicro.
 template <class T>
@@ -261,7 +263,7 @@ void launch_tiled(const Launcher& launcher, SumArgs<T>& args) {
   const int64_t strips = points.batch * sides;
   const bool is_few = has_few_tiles(launcher, points);
   // A block keeps the gradient of some stages of axes in shared memory.
-  constexpr int kStageBytes = kBlock * sizeof(Pack<T>), kMostStages = 8;
+  constexpr int kStageBytes = kBlock * sizeof(Pack<T>);
   int64_t held = 0;
   if (args.sum.per_point && points.count > 0) {
     const int64_t stages = ceil_div(points.dim, Tile::kAxes);

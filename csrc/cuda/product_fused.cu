@@ -179,7 +179,9 @@ __global__ void __launch_bounds__(kBlock, Steps <= 2 ? 2 : 1)
   RowFragments<Steps> points(args.split, row, 0);
   RowFragments<Steps, (Steps < 7 ? Steps : 13 - Steps)> residuals(args.split, row, 1);
   float descent[2 * Steps][4] = {};
-  double terms[2] = {};
+  __shared__ double all_terms[kBlock][2];  // Registers are scarce, and a tile touches these once.
+  double* terms = all_terms[threadIdx.x];
+  terms[0] = terms[1] = 0;
   const int gradient_axes = args.parts.descent ? int(args.split.sum.points.dim) : 0;
   for_each_tile<Tile>(args, tags, 0, [&](const Tile& tile, int first) {
     const int lead = row - first - first_own_column();

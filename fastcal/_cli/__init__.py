@@ -100,11 +100,12 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--prefix", default="calibrated_", metavar="TEXT", help="starts the new columns' names")
     add("--add-prediction", action="store_true", help="also add the class that is now likeliest")
     info.add_argument("calibrator", metavar="CALIBRATOR", nargs="?")
+    info.add_argument("--check", action="store_true", help="also test and time the kernels")
     for each in (report, info):
         each.add_argument("--json", action="store_true", help="print one JSON object instead")
     # The commands share their code, which may look at an option that one of them lacks.
     unset = dict.fromkeys(["json", "output", "group", "predicted", "correct", "likelier"])
-    parser.set_defaults(**unset, arguments=arguments, notes=[])
+    parser.set_defaults(**unset, arguments=arguments, notes=[], status=0)
     options, unknown = parser.parse_known_args(arguments)
     given, fail = vars(options), commands.choices[options.command].error
     if unknown:  # argparse would point to the help that lists no options.
@@ -177,4 +178,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for choice in getattr(error, "choices", ()):
             _show(f"  fastcal {shlex.join(arguments)} {choice}", sys.stderr)
         return 2 if isinstance(error, argparse.ArgumentTypeError) else 1
-    return 0
+    return options.status

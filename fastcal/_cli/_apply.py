@@ -1,11 +1,10 @@
 """The commands that open a saved calibrator: apply, which goes a block at a time, and info."""
 
 import json
-import sys
 import warnings
 from argparse import Namespace
 from functools import partial
-from importlib import import_module, metadata
+from importlib import import_module
 from itertools import chain, product
 from typing import Any
 
@@ -169,15 +168,14 @@ def info(options: Namespace) -> str:
         learned = {key: getattr(calibrator, f"{key}_", None) for key in ("temperature", "weights")}
         facts |= {name: value for name, value in learned.items() if isinstance(value, float | dict)}
     else:
-        torch, version = import_module("torch"), import_module("fastcal._core").__version__
-        facts = {"fastcal": version, **fastcal.build_info(), "threads": torch.get_num_threads()}
-        facts |= {"gpus": torch.cuda.device_count(), "python": sys.version.split()[0]}
-        for name in ("torch", "numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "matplotlib"):
-            facts[name] = next((d.version for d in metadata.distributions(name=name)), None)
+        facts = import_module("fastcal.ops").describe_installation(options.check)
         facts["methods"] = fastcal.calibrators.names()
+        options.status = int(facts.get("passed") is False)
     if options.json:
         return json.dumps(facts, indent=2, default=str)
-    shown = {k: v for k, v in facts.items() if v not in (None, []) and k != "weights"}
+    shown = {
+        k: v for k, v in facts.items() if v not in (None, []) and k not in ("weights", "checks")
+    }
     shown |= {name: listing(value, 30) for name, value in shown.items() if type(value) is list}
-    lines = [f"{name + ':':14}{value}" for name, value in shown.items()]
+    lines = [f"{name + ':':14}{value}" for name, value in shown.items()] + facts.get("checks", [])
     return "\n".join([*lines, "", calibrator.summary()] if facts.get("method") == "auto" else lines)

@@ -17,7 +17,7 @@ from fastcal.ops._cdf import (
     threshold,
 )
 from fastcal.ops._constants import constant
-from fastcal.ops._diagnosis import diagnose
+from fastcal.ops._diagnosis import describe_installation
 from fastcal.ops._fused import is_readable
 from fastcal.ops._kernel_sums import agreement_sums, detailed_sums, kernel_sums, median_distances
 from fastcal.ops._labels import check_probabilities, checked_nll, class_indices, classes_last

@@ -48,8 +48,13 @@ def backend(name: str) -> contextlib.AbstractContextManager[None]:
 def why_no_kernels(device_type: str) -> str:
     if _extension.module is None:
         return f"{_extension.failure}; run `pip install .` with GCC or Clang installed"
+    if device_type == "cuda" and _extension.module.why_no_cuda:
+        return (
+            f"the extension was built without CUDA, since {_extension.module.why_no_cuda}; "
+            "reinstall with FASTCAL_CUDA=ON"
+        )
     if device_type == "cuda":
-        return "the extension has no kernels for this GPU; reinstall with FASTCAL_CUDA=ON"
+        return "the extension has no kernels for this make of GPU"
     return f"there are no kernels for {device_type} tensors"
 
 
@@ -85,7 +90,8 @@ def build_info() -> dict[str, Any]:
         ``native``, ``cuda`` and ``openmp`` say what the extension holds. ``isa`` is the instruction
         set in use (``"none"`` without the extension) and ``supported_isas`` those that this
         processor runs. ``backend`` is the current choice, and ``error`` says why there is no
-        extension. ``compiler``, ``cuda_version``, ``cuda_architectures`` and ``path`` describe it.
+        extension. ``compiler``, ``cuda_version``, ``cuda_architectures`` and ``path`` describe it,
+        and ``why_no_cuda`` says why it was built without CUDA.
     """
     module = _extension.module
     return {
@@ -98,6 +104,7 @@ def build_info() -> dict[str, Any]:
         "compiler": module.compiler if module else None,
         "cuda_version": (module.cuda_version or None) if module else None,
         "cuda_architectures": module.cuda_architectures.split() if module else [],
+        "why_no_cuda": (module.why_no_cuda or None) if module else None,
         "path": module.__file__ if module else None,
         "error": _extension.failure,
     }

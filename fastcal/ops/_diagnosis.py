@@ -1,12 +1,16 @@
-"""What ``fastcal info --check`` prints: each device's checks, and a short benchmark."""
+"""What ``fastcal info`` says of an installation, with each device's checks and a short benchmark."""
 
+import platform
 from collections.abc import Callable, Iterator
+from importlib import metadata
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fastcal._core import __version__
 from fastcal.ops import _extension
-from fastcal.ops._backend import why_no_kernels
+from fastcal.ops._backend import build_info, why_no_kernels
 from fastcal.ops._cdf import ald_nll
 from fastcal.ops._first_use import run_check
 from fastcal.ops._row_stats import row_stats
@@ -40,23 +44,29 @@ def _milliseconds(op: Callable[[Tensor, Tensor], Tensor], scores: Tensor) -> flo
     return 1e3 * timer.blocked_autorange(min_run_time=0.1).median
 
 
-def diagnose() -> tuple[bool, dict[str, list[str]]]:
-    """Return whether every check passed, and some lines about each device."""
+def _check_device(device: torch.device) -> tuple[bool, list[str]]:
+    """Return whether every check passed, and the lines that say so."""
+    is_gpu = device.type == "cuda"
+    lines = [f"{device}: {torch.cuda.get_device_name(device)}" if is_gpu else "cpu:"]
+    if device.type not in _extension.kernels:
+        return False, [*lines, f"  FAILED: {why_no_kernels(device.type)}"]
+    faults = {name: run_check(device, name) for name in CHECKS if is_gpu or name != "tensor core"}
+    lines += [f"  FAILED: {x}" if x else f"  {name} kernels: ok" for name, x in faults.items()]
+    lines += [
+        f"  {name}, {len(scores)} x {scores.shape[1]}: {_milliseconds(op, scores):.3g} ms"
+        for family, name, op, scores in _workloads(device)
+        if not faults[family]
+    ]
+    return not any(faults.values()), lines
+
+
+def describe_installation(check: bool) -> dict[str, Any]:
     gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    found, passed = {}, True
-    for device in torch.device("cpu"), *gpus:
-        lines = found[str(device)] = [torch.cuda.get_device_name(device)] if device in gpus else []
-        if device.type not in _extension.kernels:
-            lines.append(f"FAILED: {why_no_kernels(device.type)}")
-            passed = False
-            continue
-        families = [name for name in CHECKS if device in gpus or name != "tensor core"]
-        faults = {family: run_check(device, family) for family in families}
-        lines += [f"FAILED: {x}" if x else f"{name} kernels: ok" for name, x in faults.items()]
-        passed &= not any(faults.values())
-        lines += [
-            f"{name}, {len(scores)} x {scores.shape[1]}: {_milliseconds(op, scores):.3g} ms"
-            for family, name, op, scores in _workloads(device)
-            if not faults[family]
-        ]
-    return passed, found
+    facts = {"fastcal": __version__, **build_info(), "threads": torch.get_num_threads()}
+    facts |= {"gpus": len(gpus), "python": platform.python_version()}
+    for name in ("torch", "numpy", "scipy", "scikit-learn", "pandas", "pyarrow", "matplotlib"):
+        facts[name] = next((found.version for found in metadata.distributions(name=name)), None)
+    if check:
+        passed, lines = zip(*map(_check_device, (torch.device("cpu"), *gpus)), strict=True)
+        facts |= {"passed": all(passed), "checks": [line for some in lines for line in some]}
+    return facts

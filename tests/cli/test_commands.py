@@ -28,6 +28,8 @@ from command_line import (
 )
 
 import fastcal
+from fastcal._cli import main
+from fastcal.ops._first_use import CHECKS
 
 COLUMNS = {"label": NAMES, **per_class("p_{}"), "site": ["north", "North ", "south"] * 40}
 SHARP = PROBS**4 / (PROBS**4).sum(1, keepdims=True)
@@ -116,6 +118,16 @@ def test_info():
     assert fastcal.build_info().items() <= facts.items()
     assert facts["methods"] == fastcal.calibrators.names()
     assert fastcal.__version__ in succeed("info").out
+
+
+def test_info_checks_and_times_the_kernels(monkeypatch, capsys):
+    monkeypatch.setitem(CHECKS, "cdf", lambda _: 1 / 0)
+    assert main(["info", "--check"]) == 1
+    printed = capsys.readouterr().out
+    assert "FAILED: the cdf kernels failed their check on cpu: division by zero" in printed
+    assert "pairs kernels: ok" in printed
+    assert "smmd_loss and gradient, 2048 x 10: " in printed
+    assert "ald_nll" not in printed
 
 
 @pytest.mark.parametrize(
