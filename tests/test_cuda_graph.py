@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support import forecasts
 
 import fastcal
 
@@ -46,7 +47,7 @@ def test_loss_and_gradients_read_no_values(objective):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("rows", [128, 1000])  # one block and many, for totals and medians
+@pytest.mark.parametrize("rows", [128, 1000, 2000])  # one block, many, and tensor cores
 @each_objective
 def test_replayed_steps_match_eager_ones(objective, rows):
     batch = make_batch(rows, "cuda")
@@ -67,3 +68,17 @@ def test_replayed_steps_match_eager_ones(objective, rows):
             torch.manual_seed(seed)
             torch.testing.assert_close(loss, eager_step())
         torch.testing.assert_close([*model.parameters()], [*eager_model.parameters()])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("classes", [2, 200])
+def test_a_capture_takes_in_the_sort_and_the_vendors_product(classes):
+    probs, labels = (x.cuda() for x in forecasts(2000, classes))
+    graph = torch.cuda.CUDAGraph()
+    with fastcal.backend("native"):
+        fastcal.smmd_loss(probs, labels)
+        with torch.cuda.graph(graph):
+            loss = fastcal.smmd_loss(probs, labels)
+        probs.copy_(forecasts(2000, classes)[0])
+        graph.replay()
+        assert loss == fastcal.smmd_loss(probs, labels)

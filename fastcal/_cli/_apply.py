@@ -177,5 +177,5 @@ def info(options: Namespace) -> str:
         k: v for k, v in facts.items() if v not in (None, []) and k not in ("weights", "checks")
     }
     shown |= {name: listing(value, 30) for name, value in shown.items() if type(value) is list}
-    lines = [f"{name + ':':14}{value}" for name, value in shown.items()] + facts.get("checks", [])
+    lines = [f"{name + ':':13} {value}" for name, value in shown.items()] + facts.get("checks", [])
     return "\n".join([*lines, "", calibrator.summary()] if facts.get("method") == "auto" else lines)

@@ -1,4 +1,4 @@
-"""What ``fastcal info`` says of an installation, with each device's checks and a short benchmark."""
+"""What ``fastcal info`` says of an installation, with checks and a short benchmark."""
 
 import platform
 from collections.abc import Callable, Iterator

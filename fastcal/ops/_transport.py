@@ -42,7 +42,8 @@ def transport(
         return torch.from_numpy(blocks[-1])
 
     starts = np.empty(rows + 1, np.int64)
-    kernels, (*place, _, report) = kernels_for(costs)
+    kernels, (threads, device, stream, _, *rest) = kernels_for(costs)
     inputs = rows, cells, costs.data_ptr(), weights.ctypes.data, max_steps
-    kernels.transport((*place, allocate, report), *inputs, duals.ctypes.data, starts.ctypes.data)
+    context = threads, device, stream, allocate, *rest
+    kernels.transport(context, *inputs, duals.ctypes.data, starts.ctypes.data)
     return Plan(blocks[0][0], blocks[0][1].view(np.int64), starts, duals)
