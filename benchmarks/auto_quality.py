@@ -66,9 +66,9 @@ def halvings(probs, labels):
     results = []
     for seed in range(5):
         fit, test = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
-        start = time.perf_counter()
+        start = time.process_time()
         fitted = [fastcal.calibrate(probs[fit], labels[fit])]
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             fitted += [get_calibrator(peer).fit(probs[fit], labels[fit]) for peer in PEERS]

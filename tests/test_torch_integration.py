@@ -217,11 +217,9 @@ def test_traced_program_checks_its_inputs(name, device):
     halves = [x.bfloat16() if x.is_floating_point() else x for x in examples]
     with torch.autocast(device, torch.bfloat16):
         torch.testing.assert_close(program(*halves), op(*halves))
-    if name == "smmd_loss":
-        with pytest.raises(TypeError, match="float32 or float64"):
-            program(*halves)
-    else:
-        torch.testing.assert_close(program(*halves), op(*halves))
+    torch.testing.assert_close(program(*halves), op(*halves))
+    with pytest.raises(TypeError, match="takes float32 or float64"):
+        program(examples[0].int(), *examples[1:])
     with pytest.raises(ValueError, match="like its examples"):
         program(*examples[:-1], examples[-1].int())
     if name != "smmd_loss":  # whose reshape fails first

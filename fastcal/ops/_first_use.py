@@ -25,7 +25,7 @@ def run_check(device: torch.device, family: str) -> str | None:
         error = thread.submit(check).exception()
     if isinstance(error, torch.OutOfMemoryError):  # which says nothing about the kernels
         raise error
-    return error and f"the {family} kernels failed their check on {device}: {error}"
+    return f"the {family} kernels failed their check on {device}: {error}" if error else None
 
 
 def fault(index: int, family: str) -> str | None:
