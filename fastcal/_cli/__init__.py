@@ -15,7 +15,7 @@ from typing import NoReturn, TextIO
 
 _WRITTEN = ".csv, .tsv, .jsonl, .json, .parquet, .npz or .npy"
 _EXCLUSIVE = [*itertools.product(["scores", "positive"], ["confidence", "predicted", "correct"])]
-_EXCLUSIVE += [("label", "correct"), ("percent", "from_logits")]
+_EXCLUSIVE += [("label", "correct"), ("percent", "from_logits"), ("multilabel", "skip_label")]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,6 +56,7 @@ def _add_input(command: argparse.ArgumentParser, is_labelled: bool) -> None:
     add("--max-size", type=float, default=500, metavar="MB", help="to hold in memory (default 500)")
     if is_labelled:
         add("--label", type=_split, metavar="COL", help="true classes; or COL,COL,... if one-hot")
+        add("--multilabel", action="store_true", help="each class has its own score, and a 0 or 1")
         add("--labels-file", metavar="FILE", help="holds the labels, in the scores' order")
         add("--predicted", metavar="COL", help="the predicted class, with --confidence")
         add("--correct", metavar="COL", help="whether it was right, with --confidence")
@@ -105,7 +106,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         each.add_argument("--json", action="store_true", help="print one JSON object instead")
     # The commands share their code, which may look at an option that one of them lacks.
     unset = dict.fromkeys(["json", "output", "group", "predicted", "correct", "likelier"])
-    parser.set_defaults(**unset, arguments=arguments, notes=[], status=0)
+    parser.set_defaults(**unset, arguments=arguments, notes=[], status=0, multilabel=False)
     options, unknown = parser.parse_known_args(arguments)
     given, fail = vars(options), commands.choices[options.command].error
     if unknown:  # argparse would point to the help that lists no options.

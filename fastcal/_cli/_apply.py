@@ -13,12 +13,13 @@ from scipy.special import expit, logit, softmax, xlogy
 
 import fastcal
 from fastcal._cli import _names
-from fastcal._cli._names import Question, counted, listing, option
+from fastcal._cli._names import Question, option
 from fastcal._cli._read import open_source
 from fastcal._cli._scores import Scores, find_scores
 from fastcal._cli._table import Array, Columns, Table, in_class_order
 from fastcal._cli._write import Writer
 from fastcal._header import read_fit
+from fastcal._text import counted, listing
 
 
 def _load(path: str) -> Any:
@@ -36,9 +37,10 @@ class _Plan:
         # The columns' names come first, since in Python classes are often left as 0, 1, 2.
         self.namings = [*_names.namings(self.columns)[::-1], self.classes]
         self.is_top_label = self.classes == ["incorrect", "correct"] and len(self.columns) < 2
-        if options.add_prediction and (self.is_top_label or options.confidence):
-            raise ValueError("--add-prediction: calibrating confidence changes no prediction")
-        scores = Scores(table.select(options.scores) or self._find(table), table.classes)
+        apart = fit["method"] == "multilabel"
+        if options.add_prediction and (self.is_top_label or options.confidence or apart):
+            raise ValueError("--add-prediction: confidence and multilabel scores predict no class")
+        scores = Scores(table.select(options.scores) or self._find(table), table.classes, apart)
         self.is_as_fitted = {*map(_names.key, scores.names)} == {*map(_names.key, self.columns)}
         self.scores, self.order, self.names, self.rows = scores, [1], ["confidence"], 0
         self.scale = fit["scale"] if fit["scale"] == "as they are" else self._scale()
@@ -85,7 +87,7 @@ class _Plan:
         options, (name,) = self.options, self.scores.names
         clue = options.positive or (options.classes or [None])[-1]
         choices = [option("--positive", each) for each in self.classes]
-        if len(self.classes) > 2 or (not clue and (self.is_as_fitted or options.confidence)):
+        if len(self.classes) != 2 or (not clue and (self.is_as_fitted or options.confidence)):
             return 1
         is_top = bool(self.scores.words & _names.CONFIDENCE)
         guesses = [c for c in table.fields if is_top and c.is_guess(False) and len(c.counts) <= 2]
@@ -111,10 +113,10 @@ class _Plan:
         is_largest, are_logits = self.is_top_label and not scores.is_lone, self.scale == "logits"
         if self.scale != "as they are" and (are_logits != self.takes_logits or is_largest):
             if are_logits:
-                values = expit(values) if scores.is_lone else softmax(values, axis=1)
+                values = expit(values) if scores.are_apart else softmax(values, axis=1)
             values = (values.max(1) if is_largest else values).clip(0, 1)
             if self.takes_logits:
-                values = logit(values) if values.ndim == 1 else xlogy(1, values)  # No warning at 0.
+                values = logit(values) if is_largest or scores.are_apart else xlogy(1, values)
         if values.ndim == 1:
             return values if self.order == [1] else -values if self.takes_logits else 1 - values
         values = np.pad(values, [(0, 0), (0, missing)], constant_values=-np.inf)
@@ -122,7 +124,8 @@ class _Plan:
 
     def calibrate(self, table: Table, calibrator: Any, keeps_lists: bool) -> dict[str, Array]:
         """Return the new columns of a block."""
-        probs = calibrator.predict_proba(self._input(Scores(table.select(self.scores.names))))
+        scores = Scores(table.select(self.scores.names), None, self.scores.are_apart)
+        probs = calibrator.predict_proba(self._input(scores))
         added = [*zip(self.names, probs[:, self.order].T, strict=True)]
         if keeps_lists and self.scores.columns[0].is_list and not self.is_top_label:
             added = [("probs", probs[:, self.order])]
@@ -143,17 +146,15 @@ def apply(options: Namespace) -> str:
         writer = Writer(source, options.output)
         first = next(tables := source.tables(writer.streams))
         plan, keeps_lists = _Plan(first, fit, options), writer.format != "csv"
-        from fastcal._core import progress_bar, replace_file  # This imports torch.
-
-        if not (calibrator := _load(options.calibrator))._takes_scores:
+        if not (calibrator := _load(options.calibrator))._takes_scores:  # This imports torch.
             raise TypeError(f"{options.calibrator} takes a network's features. Use it from Python")
         calibrator._refuses_probs_ = False  # The scale is settled, and each row stands alone.
         if first.other_arrays and not writer.is_copy:
             warnings.warn(f"the output lacks {listing(first.other_arrays)}", stacklevel=2)
-        with progress_bar(0, "Calibrating", " blocks", iterable=chain([first], tables)) as tables:
-            blocks = ((table, plan.calibrate(table, calibrator, keeps_lists)) for table in tables)
+        with fastcal._core.progress_bar(0, "Calibrating", " blocks", iterable=tables) as rest:
+            blocks = ((t, plan.calibrate(t, calibrator, keeps_lists)) for t in chain([first], rest))
             write = partial(writer.write, blocks, plan.scores.names)
-            write() if options.output == "-" else replace_file(options.output, write)
+            write() if options.output == "-" else fastcal._core.replace_file(options.output, write)
     classes = listing([plan.classes[index] for index in plan.order])
     options.notes.append(f"Scores: {listing(plan.scores.names)} ({plan.scale}), for {classes}")
     if count := writer.escaped:
@@ -161,9 +162,9 @@ def apply(options: Namespace) -> str:
     return f"Wrote {counted(plan.rows, 'row')} to {options.output}, adding {listing(plan.added)}"
 
 
-def info(options: Namespace) -> str:
-    if calibrator := options.calibrator and _load(options.calibrator):
-        facts = read_fit(options.calibrator)
+def info(options: Namespace, path: str = "") -> str:
+    if calibrator := (path := path or options.calibrator) and _load(path):
+        facts = read_fit(path)
         facts["takes"] = facts["takes"] if calibrator._takes_scores else "a network's features"
         learned = {key: getattr(calibrator, f"{key}_", None) for key in ("temperature", "weights")}
         facts |= {name: value for name, value in learned.items() if isinstance(value, float | dict)}

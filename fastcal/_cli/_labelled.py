@@ -14,10 +14,11 @@ import pandas as pd
 import fastcal
 from fastcal._cli import _labels, _names
 from fastcal._cli._apply import info
-from fastcal._cli._names import Question, counted, listing, option
+from fastcal._cli._names import Question, option
 from fastcal._cli._read import open_source
 from fastcal._cli._scores import Scores
 from fastcal._cli._table import Column, Table, objects
+from fastcal._text import counted, listing
 
 
 def _typed(names: list[str]) -> list[Any]:
@@ -62,9 +63,12 @@ class Labelled:
         columns, truth = table.select(options.scores), table.select(options.label)
         if len({*truth, *columns, *extras.values()}) < len(truth + columns) + len(extras):
             raise ValueError("a column is named twice, and can have only one role")
-        label, classes, notes = truth[0], table.classes, options.notes
-        if len(truth) > 1 or label.is_list:
-            label, classes = _labels.from_one_hot(truth, Scores(columns, classes))
+        label, classes, notes = truth[0], table.classes or [], options.notes
+        if (multilabel := options.multilabel) or len(truth) > 1 or label.is_list:
+            marks, classes, how = _labels.match_marks(truth, Scores(columns, classes), multilabel)
+            # Multilabel rows all stay, since their -100 is for one class alone.
+            cells = np.zeros(len(marks)) if multilabel else _labels.from_one_hot(marks, classes)
+            label = Column(",".join(column.name for column in truth), cells, table.rows)
         kept = np.ones(len(table.rows), bool)
         for value in dict.fromkeys([*(options.skip_label or ()), "-100"]):
             is_letter = value.isalpha() and len(value) == 1 and value in label.texts  # a is not A.
@@ -75,14 +79,14 @@ class Labelled:
         if not kept.any():
             raise ValueError("every row was left out")
         self.left_out, taken = int((~kept).sum()), slice(None) if kept.all() else kept
-        self.scores = Scores([column.take(taken) for column in columns], classes)
+        self.scores = Scores([column.take(taken) for column in columns], classes, multilabel)
         self.predicted = options.predicted and table.select([options.predicted])[0].take(taken)
         self.label, self.is_top_label = label.take(taken), bool(options.correct or self.predicted)
         numbers, self.scale = self.scores.numbers(), self.scores.scale(options)
-        self.indices, classes, how = self._match(options)
+        self.indices, classes, how = (marks, classes, how) if multilabel else self._match(options)
         "".join([*classes, *self.scores.names]).encode()  # This refuses undecoded bytes.
         self.values, self.classes = self.scores.rescale(numbers, self.scale), _typed(classes)
-        self.labels = objects(self.classes)[self.indices]
+        self.labels = self.indices if multilabel else objects(self.classes)[self.indices]
         self.groups = {group.name: group.take(taken).tidy() for group in groups} or None
         self.extras: Any = {name: column.take(taken) for name, column in extras.items()}
         for name, column in self.extras.items():
@@ -90,6 +94,7 @@ class Labelled:
             is_bad = values == "" if name == "clusters" else values < 0
             column.refuse(is_bad | (name == "counts" and values % 1 > 0), f"not valid as {name}")
         self.settings: Any = {"classes": self.classes, "from_logits": self.scale == "logits"}
+        self.settings["multilabel"] = multilabel
         role = "Confidence" if self.is_top_label else "Scores"
         notes.append(f"{role}: {listing(self.scores.names)} ({self.scale})")
         notes.append(f"{'Correct' if options.correct else 'Labels'}: {label.name!r} ({how})")
@@ -136,9 +141,7 @@ def report(options: Namespace) -> str:
     verdict["command"] = f"fastcal {_next_command(verdict['step'], options)}"
     shown = fastcal.Report(found | {"verdict": verdict})
     if options.html is not None:
-        from fastcal._core import write_bytes
-
-        write_bytes(options.html, shown.to_html().encode())
+        fastcal._core.write_bytes(options.html, shown.to_html().encode())
         options.notes.append(f"Wrote {options.html}")
     taken |= {"correct" if options.correct else "label": data.label.name}
     found["input"] = taken | {"rows_left_out": data.left_out}
@@ -154,6 +157,5 @@ def fit(options: Namespace) -> str:
     calibrator = fastcal.calibrate(scores, data.labels, options.method, **settings)
     calibrator._source_ = {"columns": names, "scale": data.scale}
     calibrator.save(path)
-    options.calibrator = path
-    options.notes += ["", info(options), f"\nFitted on {len(scores):,} rows. Wrote {path}"]
+    options.notes += ["", info(options, path), f"\nFitted on {len(scores):,} rows. Wrote {path}"]
     return f"Next: fastcal apply {shlex.quote(path)} NEW_FILE -o calibrated.csv"

@@ -8,9 +8,10 @@ import pandas as pd
 import scipy
 
 from fastcal._cli import _names
-from fastcal._cli._names import Question, listing, option
+from fastcal._cli._names import Question, option
 from fastcal._cli._scores import Scores, find_scores
 from fastcal._cli._table import Array, Column, Columns, Table, objects
+from fastcal._text import listing
 
 Match = tuple[Array, list[str], str]  # Each row's class, the classes, and how they were matched.
 
@@ -173,9 +174,8 @@ def _first_number(label: Column, scores: Scores, names: list[str]) -> int:
     zero, last = (label.share_among([str(end)]) for end in (0, scores.class_count))
     if zero or last:  # If both ends occur, the rarer is about to be refused.
         return int(last > zero)
-    hits = [
-        np.sum(label.keys[scores.sampled] == scores.probabilities.argmax(1) + n) for n in (0, 1)
-    ]
+    keys, predicted = label.keys[scores.sampled], scores.probabilities.argmax(1)
+    hits = [np.sum(keys == predicted + first) for first in (0, 1)]
     # With one label, the scores would only say which reading flatters them.
     shown = {n for n in (0, 1) if len(label.counts) > 1 and hits[n] > 2 * hits[1 - n] + 2}
     if len(readings := shown | {*_names.whole_numbers(names)[: _names.are_positions(names)]}) == 1:
@@ -274,16 +274,24 @@ def match_predicted(label: Column, predicted: Column, options: Namespace) -> Arr
     return gaps == (shift if options.first_label is None else options.first_label)
 
 
-def from_one_hot(columns: Columns, scores: Scores) -> tuple[Column, list[str] | None]:
-    """Return each row's class, and the scores' classes. A row with no single 1 gets a bad label."""
+def match_marks(columns: Columns, scores: Scores, by_name_only: bool) -> Match:
+    """Return labels of 0 or 1 for each class, in the scores' order if the names show it."""
     marks = np.column_stack([c.numbers() if c.is_numeric else c.indices("01") for c in columns])
     if marks.shape[1] != scores.class_count:
-        raise ValueError(f"one-hot labels need {scores.class_count} places, got {marks.shape[1]}")
+        raise ValueError(f"the labels need {scores.class_count} places, got {marks.shape[1]}")
     own = _names.namings([column.name for column in columns])
-    shared = [n for n in own if any(None not in _names.indices(n, o) for o in scores.namings)]
-    classes = [*shared, *scores.namings, *own, [*map(str, range(marks.shape[1]))]][0]
+    for classes, names in ((classes, names) for classes in scores.namings for names in own):
+        if len({*(order := _names.indices(classes, names))} - {None}) == len(names):
+            return marks[:, np.array(order)], classes, "matched to the scores by name"
+    if by_name_only and own and scores.namings and not scores.classes:
+        raise ValueError("labels and scores name different classes. To go by order, pass --classes")
+    return marks, [*scores.namings, *own, [*map(str, range(marks.shape[1]))]][0], "by position"
+
+
+def from_one_hot(marks: Array, classes: list[str]) -> Array:
+    """Return each row's class. A row with no single 1 gets a label that will be refused."""
+    if (marks.sum(1) > 1).mean() > 0.05 and np.isin(marks, (0, 1)).all():
+        raise Question("many rows have several classes", ["--multilabel"])
     is_one_hot = (marks.max(1) == 1) & (marks.sum(1) == 1)
     other = np.where(marks.max(1) == 0.5, "0.5", "not one-hot")
-    cells = np.where(is_one_hot, objects(classes)[marks.argmax(1)], other)
-    label = Column(",".join(column.name for column in columns), cells, columns[0].rows)
-    return label, scores.classes if shared else classes
+    return np.where(is_one_hot, objects(classes)[marks.argmax(1)], other)

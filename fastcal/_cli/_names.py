@@ -126,15 +126,3 @@ def option(flag: str, *values: str) -> str:
     is_list = flag in ("--scores", "--label", "--classes")
     value = ",".join(f'"{v}"' if is_list and "," in v else v for v in values)
     return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
-
-
-def listing(names: Sequence[object], most: int = 6) -> str:
-    shown = [repr(name if len(name) <= 40 else name[:37] + "...") for name in map(str, names)]
-    if len(shown) > most:
-        return f"{', '.join(shown[: most - 2])}, ..., {shown[-1]} ({len(shown):,} in all)"
-    return ", ".join(shown)
-
-
-def counted(count: int, noun: str) -> str:
-    """Count as fastcal._core does, which cannot be imported without torch."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -23,8 +23,9 @@ import pandas as pd
 from safetensors import SafetensorError, safe_open
 
 from fastcal._cli import _names
-from fastcal._cli._names import Question, counted, listing, option
+from fastcal._cli._names import Question, option
 from fastcal._cli._table import Table, by_key, number, number_list, objects, text
+from fastcal._text import counted, listing
 
 _SIGNATURES = {
     "safetensors": rb'(?s)..[^\0]?\0{5,6}\{"',

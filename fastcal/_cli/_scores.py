@@ -4,6 +4,7 @@ import re
 from argparse import Namespace
 from collections import defaultdict
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +12,19 @@ import scipy  # It loads scipy.stats, which is slow, only when that is used.
 from scipy.special import expit, softmax
 
 from fastcal._cli import _names
-from fastcal._cli._names import Question, listing, option
+from fastcal._cli._names import Question, option
 from fastcal._cli._table import Array, Column, Columns, in_class_order, text
+from fastcal._text import listing
 
 
 class Scores:
     """A column for each class, one column of lists, or a lone number for each row."""
 
-    def __init__(self, columns: Columns, classes: list[str] | None = None) -> None:
+    def __init__(self, columns: Columns, classes: Any = None, multilabel: bool = False) -> None:
         self.columns, self.classes, self.names = columns, classes, [c.name for c in columns]
         self.words = frozenset.intersection(*(column.words for column in columns))
         self.is_lone = len(columns) == 1 and not columns[0].is_list
+        self.are_apart = self.is_lone or multilabel  # Otherwise a row's scores add up.
         self.is_unnamed = bool(re.fullmatch(r"column\d+", self.names[0]))
         if len(columns) > 1 and any(column.is_list for column in columns):
             raise ValueError("a column of lists holds every class: give --scores no other column")
@@ -42,7 +45,7 @@ class Scores:
     def share_within(self, total: float) -> float:
         """Return the share of the sampled rows that are probabilities, out of that total."""
         rows, slack = self.sample / total, min(0.011 + 0.005 * self.class_count, 0.25)
-        fits = rows[:, 0] <= 1.001 if self.is_lone else np.abs(rows.sum(1) - 1) <= slack
+        fits = rows.max(1) <= 1.001 if self.are_apart else np.abs(rows.sum(1) - 1) <= slack
         return float((fits & (rows.min(1) >= -0.001)).mean())
 
     @cached_property
@@ -83,7 +86,7 @@ class Scores:
         """Return the scale from the flags, the fit or the names. Values can only raise a doubt."""
         if not self.is_lone and (options.positive or options.confidence):
             raise ValueError("--positive and --confidence are for one score in each row")
-        logs = "logarithms" if self.is_lone and self.words & _names.LOG_PROBABILITY else "logits"
+        logs = "logarithms" if self.are_apart and self.words & _names.LOG_PROBABILITY else "logits"
         if options.percent or options.from_logits:
             return "percentages" if options.percent else logs
         named = "percentages" if self.words & _names.PERCENT else self.words & _names.LOGIT and logs
@@ -92,7 +95,7 @@ class Scores:
         if scale == "probabilities" or vars(options)[flag.replace("-", "_")] is False:
             return "probabilities"
         # A few rows may look like probabilities by chance, and so may the percentages of a fit.
-        few = (20 if saved else 10) if self.is_lone else 3 if saved else 1
+        few = (20 if saved else 10) if self.are_apart else 3 if saved else 1
         is_sure = saved == "percentages" or "%" in str(self.columns[0].cells[0])
         if len(self.sample) >= few and not is_sure and self.share_within(1) == 1:
             doubt = f"{listing(self.names)} should hold {scale}, but looks like probabilities"
@@ -107,25 +110,28 @@ class Scores:
         """Return the numbers as checked probabilities or logits. No row depends on another."""
         from fastcal.metrics import bad_rows
 
-        if scale == "percentages" and self.is_lone:
-            values = values / [1 if "%" in text(cell) else 100 for cell in self.columns[0].cells]
-        elif scale in ("percentages", "probabilities") and values.ndim > 1:
+        if scale == "percentages" and self.are_apart:
+            units = [[1 if "%" in text(cell) else 100 for cell in c.cells] for c in self.columns]
+            values = (values.T / np.squeeze(units)).T
+        elif scale in ("percentages", "probabilities") and not self.are_apart:
             is_percent = values.sum(1, keepdims=True) > 50
             values = values / np.where(is_percent, 100, 1) if is_percent.any() else values
         values = np.exp(values) if scale == "logarithms" else values
-        if scale == "as they are" or not (bad := bad_rows(values, scale == "logits")).any():
+        rows = values.ravel() if self.are_apart else values
+        if scale == "as they are" or not (bad := bad_rows(rows, scale == "logits")).any():
             return values
-        row, advice = values[bad.argmax()], "If they are logits, pass --from-logits"
+        row, advice = rows[bad.argmax()], "If they are logits, pass --from-logits"
         if scale == "logits" or np.isnan(row).any():
             problem = f"must be numbers with a finite largest one, got {row.max()}"
-        elif self.is_lone or row.min() < 0:
+        elif self.are_apart or row.min() < 0:
             problem = f"include {row.min():.6g}. {advice}; if percentages, --percent"
         elif np.allclose(row, row.round(1)) and abs(row.sum() - 1) < 0.051 * len(row):
             problem = "are rounded to one decimal, and do not add up to 1. Save more digits"
         else:
             problem = f"add up to {row.sum():.6g}, not 1. {advice}; if one is missing, --scores; "
             problem += "if each is a class against the rest, divide each row by its sum"
-        raise ValueError(f"{self.columns[0].first_of(bad)}: {listing(self.names)} {problem}")
+        place = self.columns[0].first_of(np.asarray(bad.reshape(len(values), -1).any(1)))
+        raise ValueError(f"{place}: {listing(self.names)} {problem}")
 
 
 def _runs(columns: Columns) -> list[Columns]:
@@ -139,7 +145,7 @@ def _runs(columns: Columns) -> list[Columns]:
     return [run for run in runs if Scores(run).are_shares]
 
 
-def _families(columns: Columns, classes: list[str], are_logits: bool) -> list[Columns]:
+def _families(columns: Columns, classes: list[str], options: Namespace) -> list[Columns]:
     """Return the sets that share a prefix and a suffix, and are named as scores or as classes."""
     keys, sure, possible = set(map(_names.key, classes)), [], []
     members: dict[tuple[str, str], dict[Column, str]] = defaultdict(dict)
@@ -154,11 +160,11 @@ def _families(columns: Columns, classes: list[str], are_logits: bool) -> list[Co
         if not shared & _names.SCORE:  # The features x0 and x1 are not named after labels 0 and 1.
             is_named &= shared <= {"class"} or not _names.whole_numbers(classes)
             sure += [[*family]] if is_named and any(c.has_fractions for c in family) else []
-        elif is_named or (middles[1:] and Scores([*family]).are_shares):
+        elif is_named or (middles[1:] and (options.multilabel or Scores([*family]).are_shares)):
             sure.append([*family])
         # Two columns of logits may be two models', unless they are for no and yes.
         elif len(family) > 2 or {*_names.indices(middles, "01")} == {0, 1}:
-            possible += [[*family]] if shared & _names.LOGIT or are_logits else []
+            possible += [[*family]] if shared & _names.LOGIT or options.from_logits else []
     return sure + [f for f in possible if all(set(f).isdisjoint(other) for other in sure)]
 
 
@@ -169,7 +175,7 @@ def find_scores(fields: Columns, classes: list[str], options: Namespace) -> Colu
     numeric = [c for c in fields if c.is_numeric and (c.has_fractions or c not in whole)]
     is_lone = options.positive or options.predicted or options.correct
     flat = [column for column in numeric if not (column.is_list or is_lone)]
-    named, unnamed = _families(flat, classes, bool(options.from_logits)), _runs(flat)
+    named, unnamed = _families(flat, classes, options), _runs(flat)
     for column in numeric:
         says_so = column.words & _names.SURELY_SCORE
         is_named = column.words & _names.SCORE or _names.class_in_name(column.name, classes)

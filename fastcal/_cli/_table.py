@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from fastcal._cli import _names
-from fastcal._cli._names import listing, option
+from fastcal._cli._names import option
+from fastcal._text import listing
 
 Array = np.ndarray[Any, Any]
 # Weka stars the largest score. Python would skip an underscore, so that is spoiled.

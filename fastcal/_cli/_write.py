@@ -105,16 +105,10 @@ class Writer:
             mark = "\t" if self.extension == "tsv" else table.delimiter
             if self.extension == "csv" and mark in "\t ":
                 mark = ";" if table.decimal == "," else ","
-            is_kept = self.is_copy and mark == table.delimiter
-            own = (
-                table.original
-                if is_kept
-                else _lines(((c.name, c.cells) for c in table.columns), mark, ".")
-            )
-            new, start = (
-                _lines(added.items(), mark, table.decimal),
-                index > 0,
-            )  # Line 0 is the header.
+            own, start = table.original, index > 0  # Line 0 is the header.
+            if not self.is_copy or mark != table.delimiter:
+                own = _lines(((c.name, c.cells) for c in table.columns), mark, ".")
+            new = _lines(added.items(), mark, table.decimal)
             own = self._escaped(own[start:], mark, _RUNS if self.is_copy else _MAY_RUN)
             pairs = zip(own, self._escaped(new[start:], mark, _MAY_RUN), strict=True)
             file.write("".join(mark.join(pair) + self.end for pair in pairs))
@@ -128,10 +122,8 @@ class Writer:
             return cell[0][:start] + "'" * is_formula + cell[0][start:]
 
         cells = re.compile(rf'( *")((?:[^"]|"")*)"|[^{mark}]+')
-        is_suspect = re.compile(
-            rf'[{mark}"](?!-[\d.]+{mark})(\s*({_SIGN}|{_EQUALS})|[\t\r])'
-        ).search
-        return [cells.sub(escape, line) if is_suspect(mark + line) else line for line in lines]
+        suspect = re.compile(rf'[{mark}"](?!-[\d.]+{mark})(\s*({_SIGN}|{_EQUALS})|[\t\r])')
+        return [cells.sub(escape, line) if suspect.search(mark + line) else line for line in lines]
 
     def _json(self, file: Any, blocks: Blocks) -> None:
         is_list = self.format == "json"

@@ -2,6 +2,7 @@
 
 from fastcal._core._arrays import (
     Array,
+    Classes,
     Data,
     Seed,
     as_float_tensor,
@@ -44,6 +45,7 @@ from fastcal._core._checks import (
 )
 from fastcal._core._last_layer import LastLayer
 from fastcal._core._migrations import UNKNOWN, accumulator_state, register_pickled_modules
+from fastcal._core._multilabel import Multilabel, check_entries, read_class_scores, read_multilabel
 from fastcal._core._predictions import BINNED_LEVELS, Pairs, Predictions, row_slices, two_columns
 from fastcal._core._progress import LateProgress, progress_bar
 from fastcal._core._reading import (
@@ -51,10 +53,11 @@ from fastcal._core._reading import (
     are_class_weights,
     check_has_rows,
     class_names,
+    display_names,
     read_scores,
     read_weights,
     with_labels,
 )
 from fastcal._core._storage import load_content, save_content
-from fastcal._core._text import counted, shortened, visible
 from fastcal._core._version import __version__
+from fastcal._text import counted, shortened, visible

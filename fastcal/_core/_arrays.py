@@ -1,7 +1,7 @@
 """Turns tensors, arrays, pandas objects and lists into arrays or tensors, and back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,6 +14,7 @@ from fastcal._core._checks import check_integer, check_same_device, check_tensor
 
 Array: TypeAlias = NDArray[Any]
 Data: TypeAlias = Tensor | ArrayLike
+Classes: TypeAlias = Data | Mapping[Any, Any]  # the label of each class, or names by index
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 Rows = TypeVar("Rows", Array, Tensor)
 

@@ -83,6 +83,7 @@ class Predictions:
     stats: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     counts: Tensor | None = None  # [N] in float64: the observations that each row stands for
     clusters: Tensor | None = None  # [N] codes from 0, shared by rows that are not independent
+    display_names: list[Any] | None = None  # of classes whose labels are their indices
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from torch import Tensor
 
 from fastcal._core._arrays import (
     Array,
+    Classes,
     Data,
     as_array,
     as_float_tensor,
@@ -43,6 +46,35 @@ def _read_classes(classes: object, count: int, probs: object) -> list[Any]:
     if columns not in (names.tolist(), list(range(count))) and set(columns) == set(names.tolist()):
         raise ValueError(f"classes must be in the order of the columns, {columns}")
     return names.tolist()
+
+
+def display_names(classes: Mapping[Any, Any], count: int) -> list[Any]:
+    """Reads a model's ``id2label``, whose keys are text if it came from JSON."""
+    names = {str(key): name for key, name in classes.items()}
+    if len(classes) != count or names.keys() != set(map(str, range(count))):
+        raise ValueError(
+            f"classes, as a mapping, must have a name for each label from 0 to {count - 1}, got "
+            f"the keys {np.array2string(np.array([*classes], object), threshold=10)}"
+        )
+    uses, ordered = Counter(names.values()), [names[str(index)] for index in range(count)]
+    # ImageNet has two classes called "crane".
+    return [f"{name} ({index})" if uses[name] > 1 else name for index, name in enumerate(ordered)]
+
+
+def with_names(rows: Predictions, probs: object, classes: object) -> Predictions:
+    """``classes`` lists the label of each class, or maps each index to a name to show."""
+    if isinstance(classes, Mapping):
+        return rows.replace(display_names=display_names(classes, rows.classes))
+    return (
+        rows if classes is None else rows.replace(names=_read_classes(classes, rows.classes, probs))
+    )
+
+
+def check_column_order(probs: object, labels: object) -> None:
+    """Refuses frames of scores and of labels that have the same columns in different orders."""
+    first, second = (list(getattr(frame, "columns", ())) for frame in (probs, labels))
+    if first != second and set(first) == set(second):
+        raise ValueError(f"labels must have their columns in the order of the scores', {first}")
 
 
 def _named_indices(labels: Array, names: list[Any], ignore_index: int) -> Tensor:
@@ -88,7 +120,11 @@ def _read_labels(
         )
     else:
         given = read_names("labels", labels)
-    advice = ". For one-hot labels, pass their argmax" if given.shape == (*shape, count) else ""
+    advice = (
+        ". If a row can have several classes, pass multilabel=True"
+        if given.shape == (*shape, count)
+        else ""
+    )
     given = one_per_row("labels", given, shape, advice)
     if names is not None:
         lookup: Any = _looked_up_indices if isinstance(given, Tensor) else _named_indices
@@ -102,7 +138,11 @@ def _read_labels(
         row = int(indices.argmin())
         (label,) = given[row : row + 1].tolist()
         if names is not None:
-            raise ValueError(f"labels must be among classes, got {label!r} in row {row}")
+            advice = ". To name labels 0 to C - 1, pass classes=dict(enumerate(names))"
+            is_index = isinstance(label, int) and all(isinstance(name, str) for name in names)
+            raise ValueError(
+                f"labels must be among classes, got {label!r} in row {row}{advice * is_index}"
+            )
         raise ValueError(
             f"labels must be whole numbers from 0 to {count - 1}, or ignore_index "
             f"({ignore_index}), got {label} in row {row}. For other labels, pass classes."
@@ -195,7 +235,7 @@ def with_labels(
     sample_weight: Data | None = None,
     counts: Data | None = None,
     clusters: Data | None = None,
-    classes: Data | None = None,
+    classes: Classes | None = None,
     ignore_index: int = IGNORE_INDEX,
     wait: bool = True,
 ) -> Predictions:
@@ -204,9 +244,22 @@ def with_labels(
     Without ``wait``, no value is brought to the host, so nothing is checked and no row is dropped.
     The label is then -1 in an ignored row, and -2 where it is no class.
     """
-    if classes is not None:
-        rows = rows.replace(names=_read_classes(classes, rows.classes, probs))
+    rows = with_names(rows, probs, classes)
     indices, counted = _read_labels(labels, rows, check_integer("ignore_index", ignore_index), wait)
+    rows = rows.replace(labels=indices.to(rows.scores.device, non_blocking=not rows.scores.is_cpu))
+    by_row = {"sample_weight": sample_weight, "counts": counts, "clusters": clusters}
+    return with_weights(rows, counted, wait, **by_row)
+
+
+def with_weights(
+    rows: Predictions,
+    counted: Tensor | None,
+    wait: bool,
+    sample_weight: Data | None = None,
+    counts: Data | None = None,
+    clusters: Data | None = None,
+) -> Predictions:
+    """With ``wait``, it also drops the rows that are not ``counted`` or weigh 0."""
     weights, device = read_weights(sample_weight, rows.shape, wait), rows.scores.device
     lazily = not rows.scores.is_cpu  # the host would read a copy from a GPU before it arrived
     weights = None if weights is None else weights.to(device, non_blocking=lazily)
@@ -215,7 +268,7 @@ def with_labels(
         weights = copies if weights is None else weights * copies
     if weights is not None and wait:
         counted = weights > 0 if counted is None else (weights > 0) & counted.to(device)
-    rows = rows.replace(labels=indices.to(device, non_blocking=lazily), weights=weights)
+    rows = rows.replace(weights=weights)
     rows = rows.take(counted) if wait and counted is not None and not counted.all() else rows
     return rows if clusters is None else rows.replace(clusters=_read_clusters(clusters, rows))
 
@@ -228,8 +281,8 @@ def check_has_rows(name: str, rows: Predictions) -> None:
 
 def class_names(predictions: Predictions, probs: object) -> list[object]:
     """Those given as ``classes``, or else a frame's column names, or else the indices."""
-    if predictions.names is not None:
-        return predictions.names
+    if names := predictions.names or predictions.display_names:
+        return names
     columns = list(getattr(probs, "columns", ()))
     if len(set(columns)) == predictions.classes and all(isinstance(x, str) for x in columns):
         return columns

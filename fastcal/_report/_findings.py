@@ -41,12 +41,12 @@ class Settings:
     seed: int
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     """With None for NaN and the infinities, which JSON lacks."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: strict(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_strict(item) for item in value]
+        return [strict(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -90,7 +90,7 @@ def _binned_errors(rows: Predictions, bins: int, seed: int, notes: list[str]) ->
 def _kernel_findings(
     rows: Predictions, level: str, settings: Settings, notes: list[str]
 ) -> dict[str, Any]:
-    found: dict[str, Any] = dict.fromkeys(("skce", "bandwidth", "pvalue", "test"))
+    found: dict[str, Any] = {}
     if rows.units < _kernel.LEAST_ROWS:
         kind = "rows" if rows.clusters is None else "clusters"
         notes.append(f"The SKCE and the kernel test need {_kernel.LEAST_ROWS} {kind}.")
@@ -121,20 +121,21 @@ def _notes_on_input(rows: Predictions, is_whole: bool) -> list[str]:
     return notes
 
 
-def _judged(
+def judged(
     rows: Predictions,
     names: list[Any] | None,
     predicted: _parts.Grouping | None,
     groupings: list[_parts.Grouping],
     settings: Settings,
+    has_kernel: bool = True,
 ) -> dict[str, Any]:
     """Every figure but the repair's."""
     bins, seed, notes = settings.bins, settings.seed, _notes_on_input(rows, names is not None)
     level, binning = rows.level(None), "width" if names is None else suited_binning(rows)
-    (judged,) = rows.pairs(level)
+    (forecast,) = rows.pairs(level)
     figures: dict[str, Any] = dict.fromkeys(_WHOLE_ROW_METRICS + EVENT_FIGURES)
     if names is None:
-        top, levels = judged, [level]
+        top, levels = forecast, [level]
         classes = [] if predicted is None else _parts.by_predicted_class(top, predicted, bins)
         # A row is right where its label is 1.
         hits = rows.replace(stats=rows.stats | {"predicted": torch.ones_like(top.forecasts)})
@@ -152,8 +153,12 @@ def _judged(
         "overconfidence": _overconfidence(rows, top),
         **_binned_errors(rows, bins, seed, notes),
         **figures,
-        **_kernel_findings(rows, "canonical" if names is None else "combined", settings, notes),
+        **dict.fromkeys(("skce", "bandwidth", "pvalue", "test")),
     }
+    if has_kernel:
+        figures |= _kernel_findings(
+            rows, "canonical" if names is None else "combined", settings, notes
+        )
     binned = len(levels) * min(pvalues(bin_totals(rows, each, bins))[0] for each in levels)
     intervals = {key: x for key, x in figures.items() if isinstance(x, metrics.Interval)}
     found = {
@@ -164,6 +169,7 @@ def _judged(
         "copies": False,
         "kind_if_counts": None,
         "classes": None if names is None else len(names),
+        "multilabel": None,
         "level": "top_label" if names is None else level,
         "positive_class": json_name(names[1]) if names and level == "positive" else None,
         "bins": bins,
@@ -174,12 +180,12 @@ def _judged(
         "binning": binning,
         "reliability": reliability(rows, bins, binning),
         "by_class": classes,
-        "by_group": _parts.by_group(judged, groupings, bins),
+        "by_group": _parts.by_group(forecast, groupings, bins),
         "repair": None,
         "notes": notes,
         "fastcal": __version__,
     }
-    return _strict(found)
+    return strict(found)
 
 
 def find(
@@ -195,16 +201,16 @@ def find(
     ``if_counts`` are the same rows with their weights read as counts, if they could be.
     """
     rows = without_equal_weights(with_copies(given))
-    found, other = _judged(rows, names, predicted, groupings, settings), None
+    found, other = judged(rows, names, predicted, groupings, settings), None
     found["copies"] = rows.clusters is not None and given.clusters is None
     if if_counts is not None and kind(found) == "undetected":  # counts can only add evidence
-        other = verdict(_judged(if_counts, names, predicted, groupings, settings))
+        other = verdict(judged(if_counts, names, predicted, groupings, settings))
         found["kind_if_counts"] = other["kind"]
     if settings.method is not None and rows.clusters is not None and found["bandwidth"] is None:
         found["notes"].append("No repair was tried: cross-validation needs more clusters.")
     elif settings.method is not None:
         options = settings.bins, found["bandwidth"], settings.seed, found["notes"], found["binning"]
-        found["repair"] = _strict(repair(rows, settings.method, *options))
+        found["repair"] = strict(repair(rows, settings.method, *options))
     if names is None and found["repair"]:  # of the confidence alone, they would mislead
         for side in ("before", "after"):
             found["repair"][side] |= {"accuracy": None, "nll": None}

@@ -25,7 +25,8 @@ def _step(found: dict[str, Any], tried_auto: bool) -> str:
 
 def _arguments(options: Mapping[str, Any]) -> list[str]:
     """Those that were given: flags and numbers by value, and arrays by name."""
-    usual = {"from_logits": False, "ignore_index": IGNORE_INDEX, "random_state": 0}
+    usual = {"from_logits": False, "multilabel": False, "random_state": 0}
+    usual["ignore_index"] = IGNORE_INDEX
     return [
         f"{key}={value if key in usual or key == 'class_dim' else key}"
         for key, value in options.items()

@@ -38,7 +38,7 @@ def _means(totals: Totals) -> tuple[list[Any], list[Any]]:
         return (totals.forecast.sum(1) / weight).tolist(), (totals.outcome.sum(1) / weight).tolist()
 
 
-def _entries(names: list[Any], totals: Totals, **more: list[Any]) -> list[dict[str, Any]]:
+def entries_of(names: list[Any], totals: Totals, **more: list[Any]) -> list[dict[str, Any]]:
     forecast, frequency = _means(totals)
     columns = {
         "name": [json_name(name) for name in names],
@@ -52,7 +52,7 @@ def _entries(names: list[Any], totals: Totals, **more: list[Any]) -> list[dict[s
     return [dict(zip(columns, entry, strict=True)) for entry in zip(*columns.values(), strict=True)]
 
 
-def _worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Those that are off, by how far; then the rest by evidence, or the smallest would lead."""
 
     def rank(entry: dict[str, Any]) -> tuple[float, float]:
@@ -68,21 +68,21 @@ def _worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def by_class(rows: Predictions, top: Pairs, names: list[Any], bins: int) -> list[dict[str, Any]]:
     confidence, precision = _means(group_totals(top, rows.predicted, len(names), 1))
-    entries = _entries(
+    entries = entries_of(
         names,
         bin_totals(rows, "marginal", bins),
         rows=rows.labels.bincount(rows.counts, len(names)).long().tolist(),
         confidence=confidence,
         precision=precision,
     )
-    return _worst_first(entries)
+    return worst_first(entries)
 
 
 def by_predicted_class(top: Pairs, predicted: Grouping, bins: int) -> list[dict[str, Any]]:
     totals = group_totals(top, predicted.codes, len(predicted.names), bins)
     confidence, precision = _means(totals)
-    entries = _entries(predicted.names, totals, confidence=confidence, precision=precision)
-    return _worst_first(entries)
+    entries = entries_of(predicted.names, totals, confidence=confidence, precision=precision)
+    return worst_first(entries)
 
 
 def by_group(pairs: Pairs, groupings: list[Grouping], bins: int) -> list[dict[str, Any]]:
@@ -90,5 +90,5 @@ def by_group(pairs: Pairs, groupings: list[Grouping], bins: int) -> list[dict[st
     for column, names, codes in groupings:
         totals = group_totals(pairs, codes, len(names), bins)
         columns = [None if column is None else json_name(column)] * len(names)
-        entries += _entries(names, totals, column=columns)
-    return _worst_first(entries)
+        entries += entries_of(names, totals, column=columns)
+    return worst_first(entries)

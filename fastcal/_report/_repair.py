@@ -20,26 +20,30 @@ from fastcal.calibrators import (
 )
 from fastcal.metrics import USUAL_STATS, with_stats
 
-_MOST_FOLDS, _LEAST_ROWS = 5, 20
+_MOST_FOLDS, LEAST_ROWS = 5, 20
 _MOST_ROWS, _MOST_SCORES = 50_000, 2_000_000
 _MOST_BLENDED = 300_000  # scores
 _Z = 1.959964
 
 
-def _scores(rows: Predictions, bins: int, bandwidth: float, seed: int) -> dict[str, float]:
+def scores_of(rows: Predictions, bins: int, bandwidth: float | None, seed: int) -> dict[str, Any]:
     return {
         "accuracy": measure(metrics.accuracy, rows),
         "nll": measure(metrics.nll, with_finite_nll(rows)),
         "brier": measure(metrics.brier, rows),
         "ece": measure(metrics.ece, rows, bins=bins),
-        "skce": measure(metrics.skce, pair_sample(rows, seed), bandwidth=bandwidth),
+        "skce": bandwidth and measure(metrics.skce, pair_sample(rows, seed), bandwidth=bandwidth),
     }
+
+
+def method_name(method: str | Calibrator) -> str:
+    return method if isinstance(method, str) else " ".join(repr(method).split())
 
 
 def _choice(rows: Predictions, method: str | Calibrator, seed: int) -> dict[str, Any]:
     """What `calibrate` makes of these very rows, if that is quick to find."""
     if method != "auto":
-        name = method if isinstance(method, str) else " ".join(repr(method).split())
+        name = method_name(method)
         return {
             "method": name,
             "weights": {name: 1.0},
@@ -67,8 +71,8 @@ def repair(
     notes: list[str],
     binning: str,
 ) -> dict[str, Any] | None:
-    if rows.observations < _LEAST_ROWS:
-        notes.append(f"No repair was tried: cross-validation needs {_LEAST_ROWS} rows.")
+    if rows.observations < LEAST_ROWS:
+        notes.append(f"No repair was tried: cross-validation needs {LEAST_ROWS} rows.")
         return None
     if has_one_label(rows):
         notes.append("No repair was tried: it would only learn the one outcome that occurs.")
@@ -90,7 +94,7 @@ def repair(
     before = after = found.rows
     if found.probs is not None and not choice["unchanged"]:
         after = with_stats(before.with_scores(found.probs, False), USUAL_STATS)
-    old, new = (_scores(each, bins, bandwidth, seed) for each in (before, after))
+    old, new = (scores_of(each, bins, bandwidth, seed) for each in (before, after))
     gain, error = old["brier"] - new["brier"], 0 if after is before else found.error
     return choice | {
         "rows": some.observations,

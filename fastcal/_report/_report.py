@@ -5,28 +5,33 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastcal._core import (
     IGNORE_INDEX,
     MOST_COUNTED,
+    Classes,
     Data,
     Predictions,
     Seed,
     are_class_weights,
     as_floats,
     as_numbers,
+    check_flag,
     class_names,
     generator,
     one_per_row,
     plain_torch,
+    read_multilabel,
     read_weights,
+    scaled_to_one,
     to_host,
     write_bytes,
 )
 from fastcal._report._findings import Settings, find
+from fastcal._report._multilabel import find_multilabel
 from fastcal._report._next_step import with_next_step
 from fastcal._report._page import as_fragment, as_page
 from fastcal._report._parts import Grouping, read_groups
@@ -161,8 +166,9 @@ def report(
     labels: Data,
     *,
     from_logits: bool = False,
+    multilabel: bool = False,
     class_dim: int | None = None,
-    classes: Data | None = None,
+    classes: Classes | None = None,
     groups: Groups | None = None,
     sample_weight: Data | None = None,
     counts: Data | None = None,
@@ -183,8 +189,11 @@ def report(
         probs: Probabilities of shape [..., C], or [N] for the probability of class 1.
         labels: Class indices or names among ``classes``, in the shape of the rows.
         from_logits: Whether the scores are logits or log-probabilities.
+        multilabel: Whether each class has a probability of its own, and labels of 0 or 1 in the
+            scores' shape. The report then judges all those forecasts together, and each class.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
-        classes: The name of each column.
+        classes: The label of each column; or for labels 0 to C - 1, a mapping to the names to show,
+            such as a model's ``id2label``.
         groups: A name for each row, or a mapping or frame of such columns.
         sample_weight: How much each row counts. A row stays one observation.
         counts: How many observations each row stands for, as if it were repeated.
@@ -211,6 +220,12 @@ def report(
         clusters=clusters,
         ignore_index=ignore_index,
     )
+    check_flag("multilabel", multilabel)
+    if multilabel:
+        data = read_multilabel(probs, labels, **cast(Any, options)).reweighted(scaled_to_one)
+        names, groupings = class_names(data.rows, probs), read_groups(groups, data.rows)
+        found = find_multilabel(data, names, groupings, settings)
+        return Report(with_next_step(found, {"multilabel": True, **options}, settings))
     rows = read(probs, labels, options)
     groupings = read_groups(groups, rows)
     if_counts = None if counts is not None else _weights_as_counts(rows, sample_weight)

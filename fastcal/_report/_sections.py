@@ -40,7 +40,9 @@ class Section(NamedTuple):
 def heading(found: dict[str, Any]) -> tuple[str, str]:
     title = "Calibration report" if found["title"] is None else visible(found["title"])
     kind = "top-label confidence only"
-    if found["classes"] is not None:
+    if count := found.get("multilabel"):
+        kind = f"multilabel, {counted(count, 'class', 'classes')}"
+    elif found["classes"] is not None:
         kind = counted(found["classes"], "class", "classes")
     size = counted(found["rows"], "row")
     if found.get("clusters"):
@@ -63,6 +65,8 @@ def _event(found: dict[str, Any]) -> Section:
         ),
     ]
     caption = f"It is the label in {counted(found['events'], 'row')}."
+    if found.get("multilabel"):
+        caption = f"It happened {counted(found['events'], 'time')}."
     if found["slope"] is not None:
         caption += " The intercept and slope are those of one logistic fit on its forecast's logit."
     header = ["Figure", "Value", "95% interval", "If calibrated"]
@@ -85,7 +89,8 @@ def _metrics(found: dict[str, Any]) -> Section:
         "floor is what a calibrated model would score on these rows."
     )
     if found["classes"] == 2:
-        caption += " The Brier score sums over both classes, so it is twice that of one."
+        both = "outcomes" if found.get("multilabel") else "classes"
+        caption += f" The Brier score sums over both {both}, so it is twice that of one."
     if found["bandwidth"] is not None:
         caption += f" Every kernel figure has a bandwidth of {found['bandwidth']:.4g}."
     return Section("Metrics", ["Metric", "Value", "95% interval", "Noise floor"], rows, caption)
@@ -131,6 +136,14 @@ def _title(entries: list[dict[str, Any]], many: str) -> str:
 
 def _classes(found: dict[str, Any]) -> Section:
     entries = found["by_class"]
+    if found.get("multilabel"):
+        return Section(
+            _title(entries, "classes"),
+            ["Class", "Present", "ECE", "Floor", "Forecast", "Observed", "p-value"],
+            _worst(entries, ("forecast", "frequency")),
+            "Present counts the rows that have the class. The p-values allow for the number of "
+            "classes.",
+        )
     caption = (
         "Each line is for the rows where that class was predicted."
         if found["classes"] is None
@@ -188,7 +201,9 @@ def _repair(found: dict[str, Any]) -> Section:
 
 def sections(found: dict[str, Any]) -> list[Section]:
     optional = {"by_class": _classes, "by_group": _groups, "repair": _repair}
-    if found["classes"] == 2:  # each would repeat the event's figures
+    if (
+        found["classes"] == 2 and not tested_parts(found)["class"]
+    ):  # each would repeat the event's figures
         del optional["by_class"]
     return [
         *([_event(found)] if found.get("events") is not None else []),

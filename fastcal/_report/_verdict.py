@@ -24,7 +24,8 @@ def evidence(found: dict[str, Any]) -> tuple[str, float] | None:
 
 def tested_parts(found: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """With two classes, a test of each would only repeat the binned one."""
-    return {"class": [] if found["classes"] == 2 else found["by_class"], "group": found["by_group"]}
+    is_binary = (found.get("multilabel") or 1) == 1 and found["classes"] == 2
+    return {"class": [] if is_binary else found["by_class"], "group": found["by_group"]}
 
 
 def side(found: dict[str, Any], key: str, neutral: float) -> int:

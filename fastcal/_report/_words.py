@@ -64,10 +64,14 @@ def forecast_name(found: dict[str, Any]) -> str:
     """What the binned figures judge."""
     if found["level"] == "top_label":
         return "confidence"
+    if found.get("multilabel"):
+        return "probability that a class is present"
     return f"probability of class {quoted(found['positive_class'])}"
 
 
 def event_name(found: dict[str, Any]) -> str:
+    if found.get("multilabel"):
+        return f"a class being {found['event_class']}"
     return f"class {quoted(found.get('event_class', found['positive_class']))}"
 
 

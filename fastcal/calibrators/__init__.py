@@ -1,6 +1,7 @@
 """Post-hoc calibrators: scikit-learn estimators from a model's scores to better probabilities."""
 
 from fastcal._core import register_pickled_modules
+from fastcal.calibrators._calibrate import calibrate
 from fastcal.calibrators.base import (
     CALIBRATOR_KIND,
     Calibrator,
@@ -21,6 +22,7 @@ from fastcal.calibrators.linear import (
     TemperatureScaling,
     VectorScaling,
 )
+from fastcal.calibrators.multilabel import MultilabelScaling
 from fastcal.calibrators.networks import (
     FeatureClipping,
     ICALDAdapter,
@@ -31,7 +33,6 @@ from fastcal.calibrators.networks import (
 from fastcal.calibrators.selection import (
     Auto,
     CalibratedClassifier,
-    calibrate,
     cross_validate,
     make,
     names,
@@ -55,6 +56,7 @@ __all__ = [
     "Isotonic",
     "IterativePartitioning",
     "MatrixScaling",
+    "MultilabelScaling",
     "OrderInvariantNetwork",
     "PlattScaling",
     "QuadraticScaling",

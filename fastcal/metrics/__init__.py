@@ -12,10 +12,12 @@ counts:
     How many observations each row stands for. The result is that of repeating the rows.
 clusters:
     A name for each row, shared by rows that are not independent, such as those of one patient.
+multilabel:
+    Whether each class has its own probability and label, 0 or 1. The mean over classes is taken.
 class_dim:
     The axis of the classes, such as 1 for [B, C, H, W]. By default it is the last.
 classes:
-    The label of each column, if labels are not 0 to C - 1.
+    The label of each column, if labels are not 0 to C - 1; or a mapping of those to names.
 ignore_index:
     Rows with this label, by default -100, are left out.
 """
@@ -54,6 +56,7 @@ from fastcal.metrics._individual import mpaic_delta, mpaic_error, pacc_bound, pa
 from fastcal.metrics._kce import kce, kce_upper_bound, skce
 from fastcal.metrics._kernel_problem import MOST_WIDENED, Bandwidth, kernel_problem, sampled
 from fastcal.metrics._mean_interval import Interval, mean_interval
+from fastcal.metrics._multilabel import each_class, pooled_evenly
 from fastcal.metrics._noise_floor import ece_noise_floor
 from fastcal.metrics._plugin_kce import plugin_kce
 from fastcal.metrics._ranking import auc, auc_and_average_precision, average_precision

@@ -1,8 +1,7 @@
 """Metrics over a stream of batches, on one process or several."""
 
 import copy
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from fastcal._core import (
     BINNED_LEVELS,
     IGNORE_INDEX,
+    Classes,
     Data,
     LastLayer,
     Predictions,
@@ -21,13 +21,15 @@ from fastcal._core import (
     check_integer,
     check_number,
     plain_torch,
+    read_multilabel,
     read_names,
 )
-from fastcal.metrics._bins import check_bins, over_sets
+from fastcal.metrics._bins import check_bins
+from fastcal.metrics._multilabel_summary import MultilabelSummary
 from fastcal.metrics._reading import USUAL_STATS, read_batch, with_stats
-from fastcal.metrics._scores import ZERO_PROBABILITY, hits, impossible_loss
-from fastcal.metrics._totals import Totals
-from fastcal.ops import class_tally, new_sums, row_pass, tally
+from fastcal.metrics._scores import ZERO_PROBABILITY
+from fastcal.metrics._summary import Summary
+from fastcal.ops import row_pass
 
 _WEIGHT_RANGE = 1e100  # batches cannot each be rescaled, and weights get squared
 # What can be wrong with a row, in the order that it is looked for.
@@ -36,90 +38,6 @@ _FAULTS = (
     f"a sample_weight that is not from 0 to {_WEIGHT_RANGE:g}",
     "scores that hold NaN or are not valid. If they are logits, pass from_logits=True",
 )
-
-
-@dataclasses.dataclass
-class Summary:
-    """Sums over rows, on their device. Their size depends on classes and bins alone."""
-
-    scores: Tensor  # the weights; then, weighted, hits, finite NLLs, infinite ones and Brier scores
-    at_level: Tensor  # these three are sums by bin
-    marginal: Tensor
-    by_label: Tensor
-    square_gaps: Tensor | None = None  # by bin as well; they debias under unequal weights
-
-    @staticmethod
-    def empty(batch: Predictions, level: str | None, bins: int) -> "Summary":
-        check_bins(bins, batch.classes)
-        like, is_brief = batch.labels, batch.level(level) != "marginal"
-        return Summary(
-            like.new_zeros(5, dtype=torch.float64),
-            new_sums(like, 1, bins),
-            new_sums(like, batch.classes, bins, is_brief),
-            new_sums(like, batch.classes, bins, brief=True),
-            new_sums(like, 1 if is_brief else batch.classes, bins, brief=True),
-        )
-
-    def check_classes(self, count: int) -> None:
-        if count != len(self.marginal):
-            raise ValueError(f"probs must have {len(self.marginal)} classes as before, got {count}")
-
-    @staticmethod
-    def _each(combine: Callable[..., Tensor], *parts: "Summary") -> "Summary":
-        """Of the sums that all the parts have."""
-        names = [x for x in vars(parts[0]) if all(getattr(part, x) is not None for part in parts)]
-        return Summary(**{x: combine(*(getattr(part, x) for part in parts)) for x in names})
-
-    def to(self, device: torch.device | str) -> "Summary":
-        return self._each(lambda sums: sums.to(device), self)
-
-    def add_rows(self, batch: Predictions, level: str | None, is_weighted: bool) -> "Summary":
-        """Adds rows with the usual statistics, in place. Those of weight 0 may hold anything."""
-        (pairs,) = batch.pairs(batch.level(None if level == "marginal" else level))
-        tally(self.at_level, pairs)
-        tally(self.by_label, pairs, batch.labels)
-        class_tally(self.marginal, batch)
-        if level == "marginal" and not is_weighted:  # where they would take a loop over classes
-            self.square_gaps = None
-        if self.square_gaps is not None:
-            for index, each in enumerate(batch.pairs(level) if level == "marginal" else [pairs]):
-                squares = each.outcomes.double().sub_(each.forecasts).square_()
-                if batch.weights is not None:
-                    squares.mul_(batch.square_weights).nan_to_num_(0)
-                tally(self.square_gaps[index : index + 1], each._replace(weights=squares))
-        nll, weights = batch.stats["nll"], batch.weights
-        finite = torch.stack([nll, batch.stats["brier"]]).nan_to_num_(0, 0)
-        terms = torch.ones_like(nll), hits(batch), finite[0], nll.isinf(), finite[1]
-        table = torch.stack(terms)
-        self.scores += (table if weights is None else table.mul_(weights)).sum(1)
-        return self
-
-    def __add__(self, other: "Summary") -> "Summary":
-        self.check_classes(len(other.marginal))
-        return self._each(torch.add, self, other.to(self.scores.device))
-
-    def metrics(self, level: str | None, zero_probability: float) -> dict[str, float]:
-        total, right, nll, impossible, brier = self.scores.tolist()
-        if impossible:
-            nll += impossible * impossible_loss(zero_probability)
-        marginal = Totals.of(self.marginal)
-        at_level = marginal if level == "marginal" else Totals.of(self.at_level)
-        square_gaps, weight = None, at_level.weight.sum()
-        is_unequal = at_level.square.sum() / weight * at_level.rows.sum() > weight * (1 + 1e-10)
-        if self.square_gaps is not None and is_unequal:
-            square_gaps = Totals.of(self.square_gaps).weight
-        values = {
-            "accuracy": right / total,
-            "nll": nll / total,
-            "brier": brier / total,
-            "ece": over_sets(at_level.errors("l1"), "l1"),
-            "l2_ece": over_sets(at_level.errors("l2"), "l2"),
-            "max_ece": over_sets(at_level.errors("max"), "max"),
-            "debiased_ece": over_sets(at_level.debiased_squares(square_gaps), "l2"),
-            "classwise_ece": marginal.errors("l1").mean(),
-            "group_y_ece": Totals.of(self.by_label).errors("l1").max(),
-        }
-        return {name: float(value) for name, value in values.items()}
 
 
 class Accumulator:
@@ -144,13 +62,17 @@ class Accumulator:
         bins: int = 15,
         level: str | None = None,
         from_logits: bool = False,
+        multilabel: bool = False,
         class_dim: int | None = None,
-        classes: Data | None = None,
+        classes: Classes | None = None,
         ignore_index: int = IGNORE_INDEX,
         zero_probability: float = ZERO_PROBABILITY,
     ) -> None:
         check_bins(bins)
         check_flag("from_logits", from_logits)
+        check_flag("multilabel", multilabel)
+        if multilabel and level == "top_label":
+            raise ValueError("with multilabel=True there is no top label: leave level out")
         if level is not None:
             check_choice("level", level, BINNED_LEVELS)
         self._reading: dict[str, Any] = {
@@ -163,8 +85,12 @@ class Accumulator:
             "bins": bins,
             "level": level,
             "zero_probability": check_number("zero_probability", zero_probability, 0, 1),
-            "classes": None if classes is None else read_names("classes", classes).tolist(),
+            "classes": classes,
         }
+        if classes is not None and not isinstance(classes, Mapping):
+            self._settings["classes"] = read_names("classes", classes).tolist()
+        if multilabel:  # Without it, the settings are those of accumulators that were pickled.
+            self._settings["multilabel"] = True
         self.reset()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -172,7 +98,7 @@ class Accumulator:
 
     def reset(self) -> None:
         """Forgets all rows."""
-        self._summary: Summary | None = None
+        self._summary: Any = None  # a Summary or a MultilabelSummary, once there are rows
         self._batches = 0
         # The first bad row that a device met: its batch counted from 1, or 0; its row; its fault.
         self._refusal: Tensor | None = None
@@ -189,6 +115,7 @@ class Accumulator:
         """Adds a batch, which may be empty. One that is refused changes nothing.
 
         On a GPU there is no stopping to check values, so it is ``compute`` that refuses a bad row.
+        Multilabel batches are the exception: they wait for the device, and are checked at once.
 
         Args:
             probs, labels, sample_weight: As in :func:`ece`. Every batch has the same classes.
@@ -200,11 +127,11 @@ class Accumulator:
         wait = not isinstance(probs, Tensor) or probs.is_cpu or probs.is_mps
         options: dict[str, Any] = {"classes": self._settings["classes"], "layer": last}
         options |= self._reading
+        options |= {"sample_weight": sample_weight, "counts": counts}
         with plain_torch():
-            batch = read_batch(
-                probs, labels, wait=wait, sample_weight=sample_weight, counts=counts, **options
-            )
-            if len(batch):
+            if "multilabel" in self._settings:
+                self._add_multilabel(probs, labels, options)
+            elif len(batch := read_batch(probs, labels, wait=wait, **options)):
                 self._add(batch, last, wait, sample_weight is not None)
         self._batches += 1
 
@@ -215,8 +142,8 @@ class Accumulator:
         summary = self._summary or Summary.empty(batch, level, self._settings["bins"])
         summary.check_classes(batch.classes)
         summary = summary.to(batch.labels.device)
-        if wait and batch.weights is not None and batch.weights.max() > _WEIGHT_RANGE:
-            raise ValueError(f"sample_weight must be at most {_WEIGHT_RANGE:g} here: rescale it")
+        if wait:
+            _check_weights(batch)
         if layer and wait:  # A later chunk may be refused, after earlier ones were added in place.
             summary = copy.deepcopy(summary)
         for rows, numbers in layer.chunks(batch) if layer else [(batch, batch.rows)]:
@@ -228,6 +155,15 @@ class Accumulator:
                 rows = self._with_bad_rows_noted(rows, int(numbers[0]))
             summary.add_rows(rows, level, is_weighted)
         self._summary = summary
+
+    def _add_multilabel(self, probs: Data, labels: Data, options: dict[str, Any]) -> None:
+        if options.pop("layer"):
+            raise ValueError("layer cannot go with multilabel=True: pass the layer's output")
+        if len(batch := read_multilabel(probs, labels, may_be_empty=True, **options)):
+            _check_weights(batch.rows)
+            summary = self._summary or MultilabelSummary.empty(batch, self._settings["bins"])
+            summary.check_classes(batch.rows.classes)
+            self._summary = summary.to(batch.labels.device).add_rows(batch)
 
     def _with_bad_rows_noted(self, batch: Predictions, first_row: int) -> Predictions:
         """Gives bad and ignored rows the weight 0, and keeps the first refusal on the device."""
@@ -293,11 +229,16 @@ class Accumulator:
             raise ValueError(
                 f"row {row} of batch {batch - 1}, counted from 0, has {_FAULTS[fault]}"
             )
-        if whole._summary is None or whole._summary.scores[0] == 0:
+        if whole._summary is None or whole._summary.total == 0:
             raise ValueError("the accumulator has no rows: call update first")
-        if whole._summary.scores[0] < 1 / _WEIGHT_RANGE:
+        if whole._summary.total < 1 / _WEIGHT_RANGE:
             raise ValueError(f"sample_weight must add up to at least {1 / _WEIGHT_RANGE:g} here")
         return whole._summary.metrics(self._settings["level"], self._settings["zero_probability"])
+
+
+def _check_weights(batch: Predictions) -> None:
+    if batch.weights is not None and batch.weights.max() > _WEIGHT_RANGE:
+        raise ValueError(f"sample_weight must be at most {_WEIGHT_RANGE:g} here: rescale it")
 
 
 def _first_refusal(earlier: Tensor | None, later: Tensor) -> Tensor:

@@ -5,16 +5,16 @@ import math
 from typing_extensions import Unpack
 
 from fastcal._core import Data, Predictions, Seed, check_devices, check_number, generator
-from fastcal.metrics._accumulator import Summary
 from fastcal.metrics._bins import bin_totals, over_sets
 from fastcal.metrics._copies import read_units
 from fastcal.metrics._feature_groups import worst_group
 from fastcal.metrics._groups import errors_by_group
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
-from fastcal.metrics._ranking import checked_ranking
+from fastcal.metrics._ranking import auc_and_average_precision, checked_ranking
 from fastcal.metrics._reading import Options, metric
 from fastcal.metrics._scores import ZERO_PROBABILITY
 from fastcal.metrics._smooth import smooth_error
+from fastcal.metrics._summary import Summary
 from fastcal.ops import check_bandwidth
 
 
@@ -75,7 +75,9 @@ def evaluate(
         squares = bin_totals(predictions, level, bins).debiased_squares()
         summary["debiased_ece"] = float(over_sets(squares, "l2"))
     del summary["group_y_ece"]  # not a calibration error
-    auc, average_precision = checked_ranking(predictions)
+    # Among the classes of multilabel scores, one that never occurs is nothing to warn of.
+    ranking = auc_and_average_precision if isinstance(probs, Predictions) else checked_ranking
+    auc, average_precision = ranking(predictions)
     found = {"accuracy": summary["accuracy"], "auc": auc, "average_precision": average_precision}
     found |= summary | {"smooth_ece": smooth_error(predictions, level)}
     if features is not None:

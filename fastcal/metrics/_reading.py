@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypedDict, TypeVar
 
 from torch import Tensor
@@ -10,17 +10,21 @@ from torch import Tensor
 from fastcal._core import (
     IGNORE_INDEX,
     Array,
+    Classes,
     Data,
     LastLayer,
     Predictions,
     check_devices,
+    check_flag,
     check_has_rows,
     plain_torch,
+    read_multilabel,
     read_scores,
     scaled_to_one,
     to_host,
     with_labels,
 )
+from fastcal.metrics._multilabel import AVERAGED, POOLED, over_classes
 from fastcal.ops import row_pass
 
 Arguments = ParamSpec("Arguments")
@@ -33,8 +37,9 @@ _ADVICE = "If these are logits or log-probabilities, pass from_logits=True."
 
 class LabelOptions(TypedDict, total=False):
     from_logits: bool
+    multilabel: bool
     class_dim: int | None
-    classes: Data | None
+    classes: Classes | None
     ignore_index: int
     counts: Data | None
     clusters: Data | None
@@ -52,11 +57,18 @@ _SHARED = {
         False,
         "Whether the scores are logits or log-probabilities. It is not guessed.",
     ),
+    "multilabel": (
+        False,
+        "Whether each class has its own probability and label, 0 or 1. The mean is then taken.",
+    ),
     "class_dim": (
         None,
         "The axis of the classes, such as 1 for [B, C, H, W]; by default the last.",
     ),
-    "classes": (None, "The label of each class, if the labels are not 0 to C - 1."),
+    "classes": (
+        None,
+        "The label of each class, if not 0 to C - 1; or a mapping of those to names.",
+    ),
     "ignore_index": (IGNORE_INDEX, "Rows with this label are left out, whatever they hold."),
     "sample_weight": (None, "How much each row counts. A row stays one observation."),
     "counts": (None, "How many observations each row stands for, as if it were repeated."),
@@ -67,18 +79,45 @@ _SHARED_ARGUMENTS = """Arguments that all metrics share:
     labels: Class indices, in the shape of ``probs`` without its axis of classes."""
 
 
+def _check_known(options: Mapping[str, Any]) -> None:
+    for name in options.keys() - _SHARED.keys():
+        shared = ", ".join(sorted(_SHARED))
+        raise TypeError(f"unknown option {name!r}. Besides their own, metrics take {shared}.")
+
+
+def _of_multilabel(function: Callable[..., Result], *args: Any, **options: Any) -> Result:
+    if function.__name__ not in AVERAGED + POOLED:
+        raise ValueError(
+            f"{function.__name__} has no mean over classes, and so takes no multilabel=True. Call "
+            "it on each class, as in probs[:, c] and labels[:, c], or use fastcal.report."
+        )
+    arguments = inspect.signature(function).bind(*args, **options).arguments
+    probs, labels, shared = (arguments.pop(key) for key in ("probs", "labels", "options"))
+    _check_known(shared)
+    del shared["multilabel"]
+    data = read_multilabel(probs, labels, **shared).reweighted(scaled_to_one)
+    return over_classes(function, data, arguments)
+
+
 def metric(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Runs a metric apart from the caller's torch settings, and lists its shared options."""
+
+    signature, name = inspect.signature(function), function.__name__
 
     @functools.wraps(function)
     def run(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
         with plain_torch():
+            check_flag("multilabel", options.get("multilabel", False))
+            # classwise_ece passes the option on to ece.
+            if options.get("multilabel") and name != "classwise_ece":
+                return _of_multilabel(function, *args, **options)
             return function(*args, **options)
 
-    signature = inspect.signature(function)
     *own, last = signature.parameters.values()
     if last.kind is last.VAR_KEYWORD:
-        kinds = last.annotation.__args__[0].__annotations__
+        kinds = dict(last.annotation.__args__[0].__annotations__)
+        if name not in AVERAGED + POOLED:
+            del kinds["multilabel"]
         shared = [
             inspect.Parameter(name, last.KEYWORD_ONLY, default=_SHARED[name][0], annotation=kind)
             for name, kind in kinds.items()
@@ -103,6 +142,8 @@ def _complaint(name: str, bad: Predictions, index: int) -> str:
         found = f"holds {float(row.min()):.6g}"
     else:
         found = f"adds up to {float(row.sum()):.6g}. If they are shares, divide each row by its sum"
+        if row.max() <= 1:
+            found += ". If each class has a probability of its own, pass multilabel=True"
     return f"{name} must be probabilities, but row {index} {found}. {_ADVICE}"
 
 
@@ -175,9 +216,8 @@ def read(
     given: dict[str, Any] = dict(options)
     if not weighted and given.get("sample_weight") is not None:
         raise TypeError("this takes no sample_weight: its guarantee is for unweighted rows")
-    for name in given.keys() - _SHARED.keys():
-        shared = ", ".join(sorted(_SHARED))
-        raise TypeError(f"unknown option {name!r}. Besides their own, metrics take {shared}.")
+    _check_known(given)
+    given.pop("multilabel", None)
     rows = read_batch(probs, labels, **given)
     check_has_rows("probs", rows)
     if rows.weights is not None:

@@ -2,13 +2,23 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastcal._core import Array, Data, as_floats, check_flag, check_integer, read_names, read_scores
+from fastcal._core import (
+    Array,
+    Classes,
+    Data,
+    as_floats,
+    check_flag,
+    check_integer,
+    display_names,
+    read_names,
+    read_scores,
+)
 from fastcal.calibrators import CalibratedClassifier, Calibrator
 from fastcal.metrics import check_scores
 from fastcal.plots._canvas import axes, places, plain, plain_style
@@ -112,7 +122,7 @@ def calibration_map(
     arrows: bool = True,
     contours: bool | Sequence[Any] = True,
     steps: int = 8,
-    classes: Data | None = None,
+    classes: Classes | None = None,
 ) -> CalibrationMap:
     """Arrows from forecasts of three classes to their calibrated values, and a contour per output.
 
@@ -126,13 +136,16 @@ def calibration_map(
         arrows: Whether to draw them. They are to scale.
         contours: Whether to draw them, or the classes to draw them for.
         steps: Between the arrows along a side.
-        classes: The three names, if not the calibrator's own.
+        classes: The three names, or a mapping from 0, 1 and 2 to them, if not
+            the calibrator's own.
     """
     check_flag("arrows", arrows)
     if check_integer("steps", steps, 1) > _MOST_STEPS:
         raise ValueError(f"steps must be at most {_MOST_STEPS}, got {steps}")
     function, names = _as_function(calibrator)
-    if classes is not None:
+    if isinstance(classes, Mapping):
+        names = display_names(classes, 3)
+    elif classes is not None:
         names = read_names("classes", classes).tolist()
         if np.shape(names) != (3,) or len(set(names)) != 3:
             raise ValueError(f"classes must be 3 different names, got {names}")

@@ -9,6 +9,7 @@ from fastcal import metrics
 from fastcal._core import (
     IGNORE_INDEX,
     Array,
+    Classes,
     Data,
     check_choice,
     check_confidence,
@@ -167,7 +168,7 @@ def reliability_diagram(
     counts: Data | None = None,
     clusters: Data | None = None,
     class_dim: int | None = None,
-    classes: Data | None = None,
+    classes: Classes | None = None,
     ignore_index: int = IGNORE_INDEX,
 ) -> ReliabilityDiagram:
     """How often a forecast came true, against the forecast. A calibrated model is on the diagonal.
@@ -190,6 +191,8 @@ def reliability_diagram(
         histogram: Whether to count the rows, on a log scale under the curves.
         from_logits: One flag for all models, or a mapping with those that differ from False.
         class_dim: The axis of the classes; by default the last.
+        classes: The label of each column; or for labels 0 to C - 1, a mapping to the names to show,
+            such as a model's ``id2label``.
     """
     check_flag("smooth", smooth)
     check_flag("histogram", histogram)

@@ -116,6 +116,9 @@ def fit_example(method, classes, rows=1000):
         weight = layer.weight.detach().numpy()
         inputs = inputs @ np.linalg.pinv(weight).T
         return kind(layer, criterion="nll").fit(inputs, labels), inputs
+    if method == "multilabel":
+        present = truth + random.logistic(size=truth.shape) > 0
+        return kind("beta", from_logits=True).fit(inputs, present), inputs
     if method == "icald_head":
         inputs = np.hstack([-inputs, np.zeros((rows, 2 * classes))])
         return kind(random_state=0).fit(inputs, labels), inputs

@@ -222,7 +222,7 @@ BAD_DATA = [
     (ValueError, "got 0.5 in row 4", P, spoiled(Y, 0.5), {}),
     (ValueError, "got nan in row 4", P, spoiled(Y, math.nan), {}),
     (ValueError, r"labels must have shape \(6,\).*\(5,\)", P, Y[1:], {}),
-    (ValueError, "one-hot", P, np.eye(3)[Y], {}),
+    (ValueError, "pass multilabel=True", P, 1 - np.eye(3)[Y], {}),
     (ValueError, "no rows", P[:0], Y[:0], {}),
     (ValueError, "no rows", [], [], {}),
     (ValueError, "no rows but those that are ignored", P, Y * 0 - 100, {}),

@@ -17,6 +17,7 @@ from typing_extensions import Self
 from fastcal._core import (
     IGNORE_INDEX,
     Array,
+    Classes,
     Data,
     LateProgress,
     Predictions,
@@ -153,8 +154,14 @@ class Calibrator(ClassifierMixin, Estimator):
         """Keeps what tells a mistaken input from the caller's own scores."""
         if rows.from_logits and self._takes_scores:
             self._refuses_probs_ = are_unlike_probs(rows, _is_vector(scores, rows))
+        self._note_columns(scores)
+
+    def _note_columns(self, scores: Data) -> None:
         if columns := _column_names(scores):
             self.feature_names_in_ = np.array(columns, dtype=object)
+
+    def _refuse_probs(self, scores: Data, rows: Predictions) -> None:
+        refuse_probs_as_logits(rows, _is_vector(scores, rows))
 
     def _fit_rows(self, rows: Predictions, class_dim: int | None = None) -> list[Warning]:
         """Fits on checked rows whose weights are counts, and returns what to warn of."""
@@ -171,7 +178,7 @@ class Calibrator(ClassifierMixin, Estimator):
         sample_weight: Data | None = None,
         counts: Data | None = None,
         clusters: Data | None = None,
-        classes: Data | None = None,
+        classes: Classes | None = None,
         class_dim: int | None = None,
         ignore_index: int = IGNORE_INDEX,
     ) -> Self:
@@ -233,7 +240,7 @@ class Calibrator(ClassifierMixin, Estimator):
         self._check_columns(scores)
         rows = self._read(scores, None, self._class_dim_)
         if self._refuses_probs_:
-            refuse_probs_as_logits(rows, _is_vector(scores, rows))
+            self._refuse_probs(scores, rows)
         is_narrow = rows.device is not None and rows.scores.dtype != torch.float64
         dtype = torch.float32 if is_narrow else torch.float64
         module, answers = self._module(log).to(rows.scores.device), None

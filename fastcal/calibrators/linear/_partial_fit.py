@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from torch import Tensor
 from typing_extensions import Self
 
-from fastcal._core import IGNORE_INDEX, Data, LastLayer, plain_torch
+from fastcal._core import IGNORE_INDEX, Classes, Data, LastLayer, plain_torch
 from fastcal.calibrators.base import Calibrator
 from fastcal.calibrators.linear._ladder import (
     Ladder,
@@ -43,7 +43,7 @@ class StreamedTemperature(Calibrator):
         labels: Data,
         *,
         sample_weight: Data | None = None,
-        classes: Data | None = None,
+        classes: Classes | None = None,
         ignore_index: int = IGNORE_INDEX,
         layer: Callable[[Tensor], Tensor] | None = None,
     ) -> Self:

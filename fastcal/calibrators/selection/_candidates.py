@@ -18,7 +18,7 @@ from fastcal.calibrators.linear import (
     StructuredVectorScaling,
     TemperatureScaling,
 )
-from fastcal.calibrators.selection._calibrate import make, names
+from fastcal.calibrators.selection._by_name import make, names
 from fastcal.calibrators.selection._order import asks_for_reversal
 
 _MAX_MATRIX_CLASSES = 200  # past that, its penalty leaves next to nothing off the diagonal

@@ -21,7 +21,7 @@ from fastcal._core import (
     warn_caller,
 )
 from fastcal.calibrators.base import Calibrator
-from fastcal.calibrators.selection._calibrate import make
+from fastcal.calibrators.selection._by_name import make
 from fastcal.calibrators.selection._classifier_scores import (
     check_classes_are_seen,
     fold_scores,

@@ -1,29 +1,11 @@
-"""Calibrators by name."""
+"""One call that fits a calibrator."""
 
-from fastcal._core import IGNORE_INDEX, Data, Seed, check_choice
-from fastcal.calibrators.base import ESTIMATORS, Calibrator
+from typing import Any
 
-
-def names() -> list[str]:
-    """Every method that :func:`fastcal.calibrate` accepts."""
-    return sorted(
-        name
-        for name, kind in ESTIMATORS.items()
-        if issubclass(kind, Calibrator) and kind._takes_scores and kind._is_method
-    )
-
-
-def make(method: str | Calibrator, from_logits: bool, random_state: Seed) -> Calibrator:
-    """An unfitted calibrator. An instance lends its options, and any seed that it has."""
-    if isinstance(method, Calibrator) and method._takes_scores:
-        calibrator = method._blank()
-    else:
-        check_choice("method", method, names())
-        calibrator = ESTIMATORS[str(method)]()
-    calibrator.from_logits = from_logits or calibrator.from_logits
-    if getattr(calibrator, "random_state", 0) is None:
-        calibrator.random_state = random_state
-    return calibrator
+from fastcal._core import IGNORE_INDEX, Classes, Data, Seed, check_flag
+from fastcal.calibrators.base import Calibrator
+from fastcal.calibrators.multilabel import MultilabelScaling
+from fastcal.calibrators.selection import make
 
 
 def calibrate(
@@ -32,11 +14,12 @@ def calibrate(
     method: str | Calibrator = "auto",
     *,
     from_logits: bool = False,
+    multilabel: bool = False,
     class_dim: int | None = None,
     sample_weight: Data | None = None,
     counts: Data | None = None,
     clusters: Data | None = None,
-    classes: Data | None = None,
+    classes: Classes | None = None,
     ignore_index: int = IGNORE_INDEX,
     random_state: Seed = 0,
 ) -> Calibrator:
@@ -47,6 +30,9 @@ def calibrate(
         labels: Class indices or names among ``classes``, in the shape of the rows.
         method: One of :func:`fastcal.calibrators.names`; or a calibrator, which lends its options.
         from_logits: Whether scores are logits, here and when predicting.
+        multilabel: Whether each class has a probability of its own, and labels of 0 or 1 in the
+            scores' shape. ``method`` is then the shared map of a
+            :class:`~fastcal.calibrators.MultilabelScaling`.
         class_dim: The axis of the classes, here and when predicting; by default the last.
         sample_weight: How much each row counts, as when one class was undersampled.
         counts: How many observations each row stands for, as if it were repeated so often.
@@ -64,7 +50,11 @@ def calibrate(
         >>> calibrator.predict_proba([0.99]).round(2)
         array([[0.25, 0.75]])
     """
+    check_flag("multilabel", multilabel)
     calibrator = make(method, from_logits, random_state)
+    if multilabel and not isinstance(calibrator, MultilabelScaling):
+        reading: Any = {"from_logits": calibrator.from_logits, "class_dim": calibrator.class_dim}
+        calibrator = MultilabelScaling(method, random_state=random_state, **reading)
     calibrator.class_dim = calibrator.class_dim if class_dim is None else class_dim
     return calibrator.fit(
         scores,

@@ -1,6 +1,7 @@
-"""Users' names for classes, groups and models, and counts, made fit to show."""
+"""Users' names for classes, groups and models, and counts, made fit to show. It needs no torch."""
 
 import unicodedata
+from collections.abc import Sequence
 
 _JOINERS = "\u200c\u200d"  # invisible, but part of Persian words and of emoji
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
@@ -26,3 +27,10 @@ def shortened(text: str, most: int) -> str:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def listing(names: Sequence[object], most: int = 6) -> str:
+    shown = [repr(name if len(name) <= 40 else name[:37] + "...") for name in map(str, names)]
+    if len(shown) > most:
+        return f"{', '.join(shown[: most - 2])}, ..., {shown[-1]} ({len(shown):,} in all)"
+    return ", ".join(shown)

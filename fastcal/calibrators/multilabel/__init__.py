@@ -1,0 +1,3 @@
+"""Calibration of scores in which each class is a binary problem of its own."""
+
+from fastcal.calibrators.multilabel._scaling import MultilabelScaling
