@@ -84,6 +84,8 @@ class Predictions:
     counts: Tensor | None = None  # [N] in float64: the observations that each row stands for
     clusters: Tensor | None = None  # [N] codes from 0, shared by rows that are not independent
     display_names: list[Any] | None = None  # of classes whose labels are their indices
+    class_dim: int = -1  # the axis that the classes came on
+    soft_rows: int = 0  # the observations that were given, if their soft labels have been spread
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -30,9 +30,15 @@ from fastcal._core._checks import (
     class_axis,
 )
 from fastcal._core._predictions import Predictions, two_columns
+from fastcal._core._soft_labels import has_shares, read_shares, spread
 
 _IGNORED, _NO_CLASS = -1, -2
 MOST_COUNTED = 1e15  # past it, float64 cannot count one row more
+_NO_SOFT_LABELS = (
+    "this needs one class for each row, and the labels are soft. Soft labels go with the proper "
+    "scores, the binned errors unless debiased, Accumulator, and calibrate with a scaling as its "
+    "method, such as 'temperature'. Otherwise give each rater's label a row, with clusters."
+)
 
 
 def _read_classes(classes: object, count: int, probs: object) -> list[Any]:
@@ -120,12 +126,7 @@ def _read_labels(
         )
     else:
         given = read_names("labels", labels)
-    advice = (
-        ". If a row can have several classes, pass multilabel=True"
-        if given.shape == (*shape, count)
-        else ""
-    )
-    given = one_per_row("labels", given, shape, advice)
+    given = one_per_row("labels", given, shape)
     if names is not None:
         lookup: Any = _looked_up_indices if isinstance(given, Tensor) else _named_indices
         indices = lookup(given, names, ignore_index)
@@ -143,9 +144,14 @@ def _read_labels(
             raise ValueError(
                 f"labels must be among classes, got {label!r} in row {row}{advice * is_index}"
             )
+        advice = (
+            "Soft labels need a column for each class."
+            if 0 < label < 1
+            else "For other labels, pass classes."
+        )
         raise ValueError(
             f"labels must be whole numbers from 0 to {count - 1}, or ignore_index "
-            f"({ignore_index}), got {label} in row {row}. For other labels, pass classes."
+            f"({ignore_index}), got {label} in row {row}. {advice}"
         )
     return indices, indices != _IGNORED
 
@@ -212,6 +218,7 @@ def read_scores(
     if scores.ndim > 2 and labels is not None:
         labels_shape = (labels if isinstance(labels, Tensor) else as_array("labels", labels)).shape
     axis = class_axis(name, scores.shape, labels_shape, class_dim)
+    class_dim = axis if scores.ndim > 1 else -1
     scores = scores[:, None] if scores.ndim == 1 else scores.movedim(axis, -1)
     *shape, width = scores.shape
     check_class_count(name, width)
@@ -222,9 +229,8 @@ def read_scores(
     count = math.prod(shape)
     zeros = scores.new_zeros((), dtype=torch.int64).expand(count)
     device = probs.device if isinstance(probs, Tensor) else None
-    return Predictions(
-        scores, range(count), zeros, None, bool(from_logits), max(width, 2), (*shape,), None, device
-    )
+    rows = Predictions(scores, range(count), zeros, None, bool(from_logits), max(width, 2))
+    return rows.replace(shape=(*shape,), device=device, class_dim=class_dim)
 
 
 def with_labels(
@@ -238,17 +244,28 @@ def with_labels(
     classes: Classes | None = None,
     ignore_index: int = IGNORE_INDEX,
     wait: bool = True,
+    soft: bool = False,
 ) -> Predictions:
     """Adds labels and weights to the rows of ``probs``, and drops those ignored or of weight 0.
 
     Without ``wait``, no value is brought to the host, so nothing is checked and no row is dropped.
-    The label is then -1 in an ignored row, and -2 where it is no class.
+    The label is then -1 in an ignored row, and -2 where it is no class. Labels with an axis of
+    classes are always waited for. Unless they are one-hot, they need ``soft``, and are spread.
     """
     rows = with_names(rows, probs, classes)
-    indices, counted = _read_labels(labels, rows, check_integer("ignore_index", ignore_index), wait)
+    ignore_index, table = check_integer("ignore_index", ignore_index), None
+    if has_shares(labels, rows):
+        check_column_order(probs, labels)
+        indices, table = read_shares(labels, rows, ignore_index)
+        if table is not None and not soft:
+            raise ValueError(_NO_SOFT_LABELS)
+        counted: Tensor | None = indices != _IGNORED
+        wait = True
+    else:
+        indices, counted = _read_labels(labels, rows, ignore_index, wait)
     rows = rows.replace(labels=indices.to(rows.scores.device, non_blocking=not rows.scores.is_cpu))
-    by_row = {"sample_weight": sample_weight, "counts": counts, "clusters": clusters}
-    return with_weights(rows, counted, wait, **by_row)
+    rows = with_weights(rows, counted, wait, sample_weight, counts, clusters)
+    return rows if table is None or not len(rows) else spread(rows, table)
 
 
 def with_weights(

@@ -27,7 +27,8 @@ def calibrate(
 
     Args:
         scores: Probabilities of shape [..., C], or logits with ``from_logits``; or [N] for class 1.
-        labels: Class indices or names among ``classes``, in the shape of the rows.
+        labels: Class indices or names among ``classes``, in the shape of the rows. The scalings
+            also take soft labels, in the shape of the scores.
         method: One of :func:`fastcal.calibrators.names`; or a calibrator, which lends its options.
         from_logits: Whether scores are logits, here and when predicting.
         multilabel: Whether each class has a probability of its own, and labels of 0 or 1 in the

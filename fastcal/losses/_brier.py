@@ -16,6 +16,7 @@ class BrierLoss(Loss):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.BrierLoss()(torch.zeros(1, 2), torch.tensor([0]))
@@ -50,3 +51,7 @@ class BrierLoss(Loss):
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         others = logits.softmax(-1).masked_fill(is_label(logits, labels), 0)
         return others.sum(-1).square() + others.square().sum(-1)
+
+    def _per_class(self, logits: Tensor, unused: Tensor) -> Tensor:
+        probs = logits.softmax(-1)
+        return 1 - 2 * probs + probs.square().sum(-1, keepdim=True)

@@ -1,5 +1,6 @@
 """The calm losses. In each, q is the probability of the label."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from fastcal._core import check_number
 from fastcal.losses._local import Local
-from fastcal.losses._log_space import log_complements, log_rest, pick
+from fastcal.losses._log_space import log_complements
 from fastcal.losses._probabilities import checked_pair, checked_probs, safe_log
 
 
@@ -20,6 +21,7 @@ class LogLoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.LogLoss()(torch.zeros(1, 2), torch.tensor([0]))
@@ -54,8 +56,8 @@ class LogLoss(Local):
         log_ratios = (safe_log(true_probs) - safe_log(probs)).masked_fill(true_probs == 0, 0)
         return (true_probs * log_ratios).sum(-1)
 
-    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        return -pick(logits.log_softmax(-1), labels)
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
+        return -log_q
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
         return -log_probs
@@ -74,6 +76,7 @@ class FocalLoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.FocalLoss(gamma=2.0).psi(torch.tensor([0.5, 0.3, 0.2]))
@@ -86,9 +89,8 @@ class FocalLoss(Local):
     def _configure(self) -> None:
         self.gamma = check_number("gamma", self.gamma, 0)
 
-    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        log_probs = logits.log_softmax(-1)
-        return -(self.gamma * log_rest(log_probs, labels)).exp() * pick(log_probs, labels)
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
+        return -(self.gamma * log_rest()).exp() * log_q
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
         # -l' = (1 - q)^gamma (1 + gamma r) / q, where r = -q ln q / (1 - q) is 0 / 0 at q = 1.
@@ -107,6 +109,7 @@ class InverseFocalLoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.InverseFocalLoss(1)(torch.zeros(1, 2), torch.tensor([0]))
@@ -119,8 +122,7 @@ class InverseFocalLoss(Local):
     def _configure(self) -> None:
         self.gamma = check_number("gamma", self.gamma, 0, 1)
 
-    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        log_q = pick(logits.log_softmax(-1), labels)
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
         return -((1 + log_q.exp()) ** self.gamma) * log_q
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
@@ -143,6 +145,7 @@ class GeneralizedCELoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.GeneralizedCELoss(0.5)(torch.zeros(1, 2), torch.tensor([0]))
@@ -160,8 +163,8 @@ class GeneralizedCELoss(Local):
                 "MAELoss"
             )
 
-    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        return -(self.gamma * pick(logits.log_softmax(-1), labels)).expm1() / self.gamma
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
+        return -(self.gamma * log_q).expm1() / self.gamma
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
         return (self.gamma - 1) * log_probs

@@ -1,7 +1,7 @@
 """A user's own local loss, differentiated by autograd."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ class LocalLoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.LocalLoss(lambda q: 1 - q.sqrt()).is_calm
@@ -40,8 +41,11 @@ class LocalLoss(Local):
         reduction: str = "mean",
         ignore_index: int = IGNORE_INDEX,
         class_dim: int | None = None,
+        weight: Tensor | Sequence[float] | None = None,
     ) -> None:
-        super().__init__(reduction=reduction, ignore_index=ignore_index, class_dim=class_dim)
+        super().__init__(
+            reduction=reduction, ignore_index=ignore_index, class_dim=class_dim, weight=weight
+        )
         if not callable(function):
             raise TypeError(f"function must be callable, got {type(function).__name__}")
         self.function = function
@@ -49,6 +53,9 @@ class LocalLoss(Local):
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         return self.function(_inside(pick(widest(logits).log_softmax(-1), labels)))
+
+    def _per_class(self, logits: Tensor, unused: Tensor) -> Tensor:
+        return self.function(_inside(widest(logits).log_softmax(-1)))
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
         slopes = -_derivative(self.function, _inside(widest(log_probs)))

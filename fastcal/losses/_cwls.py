@@ -54,6 +54,8 @@ class CWLSLoss(Loss, SelfInitialising):
     _has_grown = False  # Whether last_losses is longer than in a loss that was just built.
 
     def _configure(self) -> None:
+        if self.weight is not None:
+            raise ValueError("CWLSLoss sets the classes' weights itself, and takes no weight")
         check_flag("fit", self.fit)
         self.alpha = check_number("alpha", self.alpha, 0, strict=True)
         self.beta = check_number("beta", self.beta, 0, 2)

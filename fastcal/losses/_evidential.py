@@ -59,6 +59,7 @@ class EvidentialLoss(Loss, SelfInitialising):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.EvidentialLoss(evidence="relu")(torch.zeros(1, 2), torch.tensor([0]))

@@ -2,11 +2,12 @@
 
 import math
 import warnings
+from collections.abc import Callable
 
 from torch import Tensor
 
 from fastcal._core import check_flag
-from fastcal.losses._log_space import LOG_ZERO
+from fastcal.losses._log_space import LOG_ZERO, log_complements, log_rest, pick
 from fastcal.losses._loss import Loss
 from fastcal.losses._probabilities import checked_probs, safe_log
 
@@ -51,6 +52,18 @@ class Local(Loss):
                 stacklevel=2,
             )
         return self._moved_back(self._log_psi(log_probs).exp())
+
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
+        """l(q), element by element. ``log_rest`` gives ln(1 - q) with all its digits."""
+        raise NotImplementedError
+
+    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(-1)
+        return self._loss(pick(log_probs, labels), lambda: log_rest(log_probs, labels))
+
+    def _per_class(self, logits: Tensor, unused: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(-1)
+        return self._loss(log_probs.masked_fill(unused, -1), lambda: log_complements(log_probs))
 
     def _log_probs(self, logits: Tensor) -> Tensor:
         """ln Psi(softmax(logits)) for a calm loss, and otherwise the plain log-softmax."""

@@ -1,5 +1,6 @@
 """Local losses whose slope is finite at 0. In each, q is the probability of the label."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from fastcal._core import check_integer, check_number
 from fastcal.losses._local import Local
-from fastcal.losses._log_space import log_complements, log_rest
+from fastcal.losses._log_space import log_complements
 
 
 class MAELoss(Local):
@@ -19,14 +20,15 @@ class MAELoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.MAELoss()(torch.zeros(1, 2), torch.tensor([0]))
         tensor(0.5000)
     """
 
-    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        return log_rest(logits.log_softmax(-1), labels).exp()
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
+        return log_rest().exp()
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
         return 0 * log_probs  # a row of NaN stays one
@@ -41,6 +43,7 @@ class PowerLoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.PowerLoss(2)(torch.zeros(1, 2), torch.tensor([0]))
@@ -52,8 +55,8 @@ class PowerLoss(Local):
     def _configure(self) -> None:
         self.gamma = check_number("gamma", self.gamma, 0, strict=True)
 
-    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        return (self.gamma * log_rest(logits.log_softmax(-1), labels)).exp()
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
+        return (self.gamma * log_rest()).exp()
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
         return (self.gamma - 1) * log_complements(log_probs)
@@ -70,6 +73,7 @@ class TaylorCELoss(Local):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.TaylorCELoss(2)(torch.zeros(1, 2), torch.tensor([0]))
@@ -81,9 +85,9 @@ class TaylorCELoss(Local):
     def _configure(self) -> None:
         self.terms = check_integer("terms", self.terms, 1)
 
-    def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        powers = torch.arange(1, self.terms + 1, dtype=logits.dtype, device=logits.device)
-        log_base = log_rest(logits.log_softmax(-1), labels).unsqueeze(-1)
+    def _loss(self, log_q: Tensor, log_rest: Callable[[], Tensor]) -> Tensor:
+        powers = torch.arange(1, self.terms + 1, dtype=log_q.dtype, device=log_q.device)
+        log_base = log_rest().unsqueeze(-1)
         return ((powers * log_base).exp() / powers).sum(-1)
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:

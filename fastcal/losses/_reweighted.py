@@ -23,6 +23,7 @@ class DualFocalLoss(Loss):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.DualFocalLoss(1)(torch.zeros(1, 2), torch.tensor([0]))
@@ -57,6 +58,7 @@ class BSCEGRALoss(Loss):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: A factor for each class, as in ``F.cross_entropy``.
 
     Example:
         >>> fastcal.losses.BSCEGRALoss(2, 2)(torch.zeros(1, 2), torch.tensor([0]))

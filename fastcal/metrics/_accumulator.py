@@ -1,6 +1,7 @@
 """Metrics over a stream of batches, on one process or several."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -56,6 +57,8 @@ class Accumulator:
         0.5
     """
 
+    _has_soft_labels = False  # for the accumulators that were pickled without it
+
     def __init__(
         self,
         *,
@@ -99,7 +102,7 @@ class Accumulator:
     def reset(self) -> None:
         """Forgets all rows."""
         self._summary: Any = None  # a Summary or a MultilabelSummary, once there are rows
-        self._batches = 0
+        self._batches, self._has_soft_labels = 0, False
         # The first bad row that a device met: its batch counted from 1, or 0; its row; its fault.
         self._refusal: Tensor | None = None
 
@@ -115,7 +118,7 @@ class Accumulator:
         """Adds a batch, which may be empty. One that is refused changes nothing.
 
         On a GPU there is no stopping to check values, so it is ``compute`` that refuses a bad row.
-        Multilabel batches are the exception: they wait for the device, and are checked at once.
+        Multilabel, one-hot and soft labels are the exception, and wait for the device.
 
         Args:
             probs, labels, sample_weight: As in :func:`ece`. Every batch has the same classes.
@@ -131,8 +134,11 @@ class Accumulator:
         with plain_torch():
             if "multilabel" in self._settings:
                 self._add_multilabel(probs, labels, options)
-            elif len(batch := read_batch(probs, labels, wait=wait, **options)):
+            elif len(batch := read_batch(probs, labels, wait=wait, soft=not last, **options)):
+                # Once rows were dropped or spread, the device has been waited for anyway.
+                wait = wait or not isinstance(batch.rows, range)
                 self._add(batch, last, wait, sample_weight is not None)
+                self._has_soft_labels |= batch.soft_rows > 0
         self._batches += 1
 
     def _add(
@@ -195,6 +201,7 @@ class Accumulator:
             if other._refusal is not None:
                 refusal = _first_refusal(refusal, other._refusal)
         self._summary, self._refusal = summary, refusal
+        self._has_soft_labels |= any(other._has_soft_labels for other in others)
         return self
 
     @plain_torch()
@@ -210,7 +217,8 @@ class Accumulator:
         Returns:
             ``accuracy``, ``nll``, ``brier``, ``ece``, ``l2_ece``, ``max_ece``, ``debiased_ece``,
             ``classwise_ece`` and ``group_y_ece``, which is not a calibration error and, if
-            ``level`` is marginal, is at the default level.
+            ``level`` is marginal, is at the default level. Soft labels do not say how noisy they
+            are, and so make ``debiased_ece`` NaN.
 
         Raises:
             ValueError: There are no rows, or a batch on a GPU had a bad one.
@@ -233,7 +241,8 @@ class Accumulator:
             raise ValueError("the accumulator has no rows: call update first")
         if whole._summary.total < 1 / _WEIGHT_RANGE:
             raise ValueError(f"sample_weight must add up to at least {1 / _WEIGHT_RANGE:g} here")
-        return whole._summary.metrics(self._settings["level"], self._settings["zero_probability"])
+        found = whole._summary.metrics(self._settings["level"], self._settings["zero_probability"])
+        return found | {"debiased_ece": math.nan} if whole._has_soft_labels else found
 
 
 def _check_weights(batch: Predictions) -> None:

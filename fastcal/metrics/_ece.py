@@ -69,7 +69,10 @@ def ece(
     check_flag("debiased", debiased)
     if debiased and norm != "l2":
         raise ValueError(f"debiased=True needs norm='l2', got norm={norm!r}")
-    rows = (read_units if debiased else read)(probs, labels, options, ())
+    if debiased:
+        rows = read_units(probs, labels, options, ())
+    else:
+        rows = read(probs, labels, options, (), soft=True)
     totals = bin_totals(rows, level, bins, binning, not debiased)
     return float(over_sets(totals.debiased_squares() if debiased else totals.errors(norm), norm))
 
@@ -110,7 +113,7 @@ def ece_by_class(
     Returns:
         [C] in float64, each from 0 to 1: a tensor if ``probs`` is one, and otherwise an array.
     """
-    predictions = read(probs, labels, options, ())
+    predictions = read(probs, labels, options, (), soft=True)
     errors = bin_totals(predictions, "marginal", bins, binning, brief=True).errors("l1")
     return in_kind(errors, predictions.device)
 
@@ -145,7 +148,7 @@ def simplex_ece(probs: Data, labels: Data, *, edges: int = 15, **options: Unpack
     """
     if check_integer("edges", edges, 2) > 10**6:
         raise ValueError(f"edges must be at most 1000000, got {edges}")
-    predictions = read(probs, labels, options)
+    predictions = read(probs, labels, options, soft=True)
     # A cell is named by two random sums of its coordinates, modulo 2^64. The chance that two cells
     # share both is under 2^-88.
     draws = np.random.default_rng(0).integers(-(2**63), 2**63, (2, predictions.classes))

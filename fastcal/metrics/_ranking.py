@@ -90,7 +90,7 @@ def auc(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
         >>> fastcal.metrics.auc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
         0.75
     """
-    return checked_ranking(read(probs, labels, options))[0]
+    return checked_ranking(read(probs, labels, options, soft=True))[0]
 
 
 @metric
@@ -100,4 +100,4 @@ def average_precision(probs: Data, labels: Data, **options: Unpack[Options]) -> 
     Returns:
         A number from 0 to 1 (perfect), or NaN with a warning if all rows have one label.
     """
-    return checked_ranking(read(probs, labels, options))[1]
+    return checked_ranking(read(probs, labels, options, soft=True))[1]

@@ -76,7 +76,8 @@ _SHARED = {
 }
 _SHARED_ARGUMENTS = """Arguments that all metrics share:
     probs: Probabilities of shape [..., C], or [N] for the probability of class 1.
-    labels: Class indices, in the shape of ``probs`` without its axis of classes."""
+    labels: Class indices, in the shape of ``probs`` without its axis of classes; or one-hot
+        or soft labels, with that axis."""
 
 
 def _check_known(options: Mapping[str, Any]) -> None:
@@ -206,10 +207,12 @@ def read(
     options: LabelOptions,
     stats: Sequence[str] = USUAL_STATS,
     weighted: bool = True,
+    soft: bool = False,
 ) -> Predictions:
     """The rows of a metric, with these statistics. Without any, the caller must check them.
 
-    Rows that were read before pass through, so that a report checks its input once.
+    Rows that were read before pass through, so that a report checks its input once. Only a
+    weighted mean may ask for ``soft`` labels: the rows that those become are not independent.
     """
     if isinstance(probs, Predictions):
         return with_stats(probs, stats)
@@ -218,7 +221,7 @@ def read(
         raise TypeError("this takes no sample_weight: its guarantee is for unweighted rows")
     _check_known(given)
     given.pop("multilabel", None)
-    rows = read_batch(probs, labels, **given)
+    rows = read_batch(probs, labels, soft=soft, **given)
     check_has_rows("probs", rows)
     if rows.weights is not None:
         rows = rows.replace(weights=scaled_to_one(rows.weights))

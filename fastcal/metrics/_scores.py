@@ -45,7 +45,7 @@ def accuracy(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
     Returns:
         A number from 0 to 1 (perfect).
     """
-    predictions = read(probs, labels, options, ["confidence", "predicted"])
+    predictions = read(probs, labels, options, ["confidence", "predicted"], soft=True)
     return predictions.mean(hits(predictions))
 
 
@@ -70,7 +70,7 @@ def nll(
         >>> round(fastcal.metrics.nll([0.5, 0.75], [1, 0]), 4)
         1.0397
     """
-    predictions = read(probs, labels, options, ["nll"])
+    predictions = read(probs, labels, options, ["nll"], soft=True)
     return predictions.mean(log_losses(predictions, zero_probability))
 
 
@@ -87,7 +87,7 @@ def brier(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
         >>> fastcal.metrics.brier([0.75, 0.25], [1, 0])
         0.125
     """
-    predictions = read(probs, labels, options, ["brier"])
+    predictions = read(probs, labels, options, ["brier"], soft=True)
     return predictions.mean(predictions.stats["brier"])
 
 
@@ -133,7 +133,7 @@ def brier_decomposition(
         >>> [round(part, 3) for part in parts]
         [0.185, 0.06, 0.125, 0.25]
     """
-    predictions = read(probs, labels, options)
+    predictions = read(probs, labels, options, soft=True)
     weights = to_host(predictions.row_weights)
     # Isotonic regression is sequential, so each column goes to the host in turn.
     parts = [

@@ -62,4 +62,4 @@ def smooth_ece(
         >>> round(fastcal.metrics.smooth_ece([0.9] * 4, [1, 1, 1, 0]), 6)
         0.15
     """
-    return smooth_error(read(probs, labels, options), level)
+    return smooth_error(read(probs, labels, options, soft=True), level)

@@ -94,6 +94,7 @@ class Calibrator(ClassifierMixin, Estimator):
     _is_method: ClassVar[bool] = True  # otherwise it is only a part of `Auto`
     # Otherwise `_fit` gets the rows on the CPU, and may widen them all at once.
     _fits_in_chunks: ClassVar[bool] = False
+    _takes_soft_labels: ClassVar[bool] = False  # which reach `_fit` as weighted rows
     # scikit-learn would take any argument not called X or y for metadata.
     __metadata_request__fit: ClassVar = {"scores": UNUSED, "labels": UNUSED}
     __metadata_request__predict: ClassVar = {"scores": UNUSED}
@@ -187,7 +188,8 @@ class Calibrator(ClassifierMixin, Estimator):
         Args:
             scores: Probabilities of shape [..., C], or logits with ``from_logits``; or [N] for
                 class 1.
-            labels: Class indices or names among ``classes``, in the shape of the rows.
+            labels: Class indices or names among ``classes``, in the shape of the rows. The scalings
+                also take soft labels, in the shape of the scores.
             sample_weight: How much each row counts, as when one class was undersampled.
             counts: How many observations each row stands for, as if it were repeated so often.
             clusters: A name for each row, or for each entry of the first axis. Rows of one name,
@@ -211,10 +213,13 @@ class Calibrator(ClassifierMixin, Estimator):
             clusters=clusters,
             classes=classes,
             ignore_index=ignore_index,
+            soft=self._takes_soft_labels,
         )
         check_has_rows(self._input_name, rows)
         if rows.weights is not None:
-            rows = rows.replace(weights=as_counts(rows.weights, rows.observations))
+            rows = rows.replace(
+                weights=as_counts(rows.weights, rows.soft_rows or rows.observations)
+            )
         fitted = self._blank()
         for trouble in fitted._fit_rows(self._checked(rows), class_dim):
             warn_caller(str(trouble), type(trouble))

@@ -73,7 +73,7 @@ class _LogisticScaling(Calibrator):
     _curve: ClassVar[_Curve]
 
     _saved: ClassVar[tuple[str, ...]] = ("weight_", "bias_", "_floor_", "_clip_")
-    _fits_in_chunks = True
+    _fits_in_chunks = _takes_soft_labels = True
 
     def _regressions(self, chunk: Predictions) -> Regressions:
         scores = Scores.of(chunk)

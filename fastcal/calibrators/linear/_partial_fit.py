@@ -75,8 +75,9 @@ class StreamedTemperature(Calibrator):
             classes = self.classes_
         reading: dict[str, Any] = {"from_logits": self.from_logits, "class_dim": self.class_dim}
         reading |= {"classes": classes, "ignore_index": ignore_index, "layer": last}
+        reading |= {"sample_weight": sample_weight, "soft": last is None}
         with plain_torch():
-            rows = read_batch(scores, labels, name="scores", sample_weight=sample_weight, **reading)
+            rows = read_batch(scores, labels, name="scores", **reading)
             if not len(rows):
                 return self
             batch = self._blank()

@@ -73,7 +73,7 @@ def troubles_of(name: str, separates: bool, converged: bool) -> list[Warning]:
 
 class _Scaling(Calibrator):
     _is_matrix: ClassVar[bool]
-    _fits_in_chunks = True
+    _fits_in_chunks = _takes_soft_labels = True
 
     def _check_size(self, examples: Predictions) -> None:
         if self._is_matrix and examples.classes > MAX_MATRIX_CLASSES:

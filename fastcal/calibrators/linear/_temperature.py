@@ -128,7 +128,7 @@ class TemperatureScaling(StreamedTemperature, name="temperature"):
     """
 
     _saved = ("temperature_", "_floor_")
-    _fits_in_chunks = True
+    _fits_in_chunks = _takes_soft_labels = True
 
     def _fit(self, examples: Predictions) -> list[Warning]:
         self.temperature_, self._floor_, trouble = fit_temperature(examples)

@@ -101,10 +101,10 @@ class MultilabelScaling(Calibrator, name="multilabel"):
         bias_: [C], each class's intercept.
 
     Example:
-        >>> scores, labels = [[0.9, 0.9]] * 400, [[1, 0], [1, 1], [1, 0], [0, 0]] * 100
+        >>> scores, labels = [[0.9, 0.9]] * 400, [[1, 0], [1, 1], [1, 1], [0, 0]] * 100
         >>> calibrator = fastcal.calibrators.MultilabelScaling("temperature").fit(scores, labels)
         >>> calibrator.predict_proba([[0.9, 0.9]]).round(2)
-        array([[0.75, 0.25]])
+        array([[0.75, 0.5 ]])
     """
 
     method: str | Calibrator = field(default="auto", kw_only=False)
