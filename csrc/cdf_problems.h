@@ -46,7 +46,8 @@ struct CdfOutputs {
 struct CdfGradients {
   Matrix upstream;     // [rows, classes]; for a loss [rows, 1], with stride 0 if it was reduced
   const void* weight;  // [1] or null, as the forward pass wrote it
-  // Null, or what a forward pass with `factors` wrote; then `params` are contiguous and not raw.
+  // Null, or what a forward pass with `factors` wrote; then `params` are contiguous and not raw,
+  // and the first may be `factors` itself.
   const void *probs, *factors;
   Matrix params[kMaxParams];  // with one stride
   void* anchors;              // [rows] or null

@@ -30,6 +30,17 @@ def test_nll_gradient_serves_any_number_of_backward_passes(raw_and_labels, reduc
     torch.testing.assert_close(raw.grad, 5 * expected)
 
 
+@pytest.mark.parametrize("shape", [(1, 3), (3, 7), (90, 13), (2, 1003)])
+def test_factors_serve_any_number_of_backward_passes(cpu_kernels, dtype, shape):
+    params, upstream = leaves(ald_params(*shape), "cpu", dtype), torch.randn(shape, dtype=dtype)
+    expected = torch.autograd.grad(reference.ald_probs(*params), params, upstream)
+    probs = fastcal.ald_probs(*params)
+    for is_kept in (True, True, False):
+        gradients = torch.autograd.grad(probs, params, upstream, retain_graph=is_kept)
+        torch.testing.assert_close(gradients, expected)
+        gradients[0].zero_()
+
+
 def test_kept_tensors_go_through_saved_tensor_hooks(raw_and_labels):
     params = leaves(ald_params(300, 7), "cpu", torch.float64)
 

@@ -15,7 +15,9 @@ constexpr double kElementsPerThread = 4096;
 
 CdfTiling tile(const CdfProblem& problem) {
   int64_t rows = std::max<int64_t>(CdfTiling::kElements / problem.classes, 1);
-  if (rows > kWidestVector) rows -= rows % kWidestVector;
+  // Each tile then starts on a cache line, where a whole vector of the widest kind is one access.
+  const int64_t step = kWidestVector / std::gcd(problem.classes, kWidestVector);
+  if (rows > step) rows -= rows % step;
   return {rows, round_up(rows * problem.classes, kWidestVector) + kWidestVector};
 }
 

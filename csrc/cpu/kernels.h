@@ -14,7 +14,7 @@ constexpr int64_t kWidestVector = 16;  // lanes, in any instruction set
 
 // Rows of a CDF problem are taken in tiles that keep all their intermediate arrays in L1.
 struct CdfTiling {
-  static constexpr int64_t kElements = 256, kArrays = 21;
+  static constexpr int64_t kElements = 512, kArrays = 21;
   int64_t rows;    // per tile
   int64_t length;  // of one array of a tile, padded so that vectors may run past its end
 };

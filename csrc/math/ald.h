@@ -17,8 +17,7 @@ struct Ald {
   static FASTCAL_INLINE CdfArgument<V> argument(const V (&param)[kParams], ScalarOf<V> t0) {
     using T = ScalarOf<V>;
     const V gap = t0 - param[0], sigma = param[1], kappa = param[2];
-    const V inverse =
-        reciprocal(sigma * kappa);  // divisions are dear: it gives 1/sigma and 1/kappa
+    const V inverse = reciprocal(sigma * kappa);  // One division gives 1/sigma and 1/kappa.
     const V minus_rate = (gap > T(0) ? kappa * kappa : splat<V>(1)) * T(-kSqrt2) * inverse;
     return {minus_rate * magnitude(gap), {minus_rate, inverse}};
   }

@@ -9,6 +9,12 @@ namespace fastcal {
 constexpr double kLn2High = 0.693145751953125;
 constexpr double kLn2Low = 1.42860682030941723212e-6;
 
+#if defined(__FMA__) || defined(__CUDA_ARCH__)
+constexpr bool kHasFusedMultiplyAdd = true;
+#else
+constexpr bool kHasFusedMultiplyAdd = false;
+#endif
+
 template <int N>
 constexpr double kFactorial = N * kFactorial<N - 1>;
 template <>
@@ -61,13 +67,15 @@ FASTCAL_INLINE ExpParts<V> exp_parts(V x) {
   x = at_least(x, splat<V>(-kBias * kLn2));
   const V rounded = x * T(1 / kLn2) + kRounder;
   const V whole = rounded - kRounder;
-  const V r = x - whole * T(kLn2High) - whole * T(kLn2Low);
+  // For a CDF, one fused step is enough: it misses by less than the formula has rounded x.
+  const V r = Shift && kHasFusedMultiplyAdd ? x - whole * T(kLn2)
+                                            : x - whole * T(kLn2High) - whole * T(kLn2Low);
   const V power = bit_cast<V>(bit_cast<BitsOf<V>>(rounded) << kBits), r2 = r * r;
-  if constexpr (sizeof(T) == 4) {  // The minimax polynomial misses expm1(r) by 2e-8 of it.
-    const V series =
-        polynomial(r, 0.49999997, 0.166665435, 0.0416672006, 0.00836652052, 0.00138825213);
-    return {power, series * r2 + r};
-  } else {  // Even and odd terms apart, which halves the chain of dependent operations.
+  // Terms go in groups, which shortens the chain of dependent operations.
+  if constexpr (sizeof(T) == 4) {  // This minimax polynomial misses expm1(r) by 2e-8 of it.
+    const V high = polynomial(r, 0.0416672006, 0.00836652052) + r2 * T(0.00138825213);
+    return {power, (high * r2 + polynomial(r, 0.49999997, 0.166665435)) * r2 + r};
+  } else {
     return {power, (exp_series<3, 13>(r2) * r + exp_series<2, 12>(r2)) * r2 + r};
   }
 }

@@ -9,6 +9,7 @@ namespace fastcal {
 template <class V>
 FASTCAL_INLINE V scaled_normal_tail(V a) {
   using T = ScalarOf<V>;
+  a = at_most(a, splat<V>(Number<T>::kLargest / 8));  // A masked class has an infinite one.
   const V inverse = reciprocal(a + T(4)), t = T(1) - T(8) * inverse;
   if constexpr (sizeof(T) == 4) {
     return inverse * polynomial(t, 0.75528513, -0.607896397, 0.387137399, -0.186526806,

@@ -81,7 +81,8 @@ FASTCAL_INLINE V magnitude(V x) {
   return bit_cast<V>(bit_cast<BitsOf<V>>(x) & (~BitsOf<ScalarOf<V>>{0} >> 1));
 }
 
-// A backend may miss these by a unit or two in the last place, and flush a subnormal divisor to 0.
+// A backend may miss these by a unit or two in the last place, and may give NaN or infinity unless
+// the divisor is a normal number.
 template <class V>
 FASTCAL_INLINE V reciprocal(V x) {
   return ScalarOf<V>(1) / x;

@@ -185,7 +185,10 @@ def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Sho
 
     def finish(params: Sequence[Tensor], kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
         alive = probs, factors = [kept[0].contiguous(), kept[1].contiguous()]
-        gradients = [torch.empty_like(probs, dtype=param.dtype) for param in params]
+        # Writing over the factors moves one array less through the caches.
+        is_reused = params[0].dtype == dtype and is_last_backward()
+        gradients = [factors] if is_reused else []
+        gradients += [torch.empty_like(probs, dtype=param.dtype) for param in params[is_reused:]]
         kernels, context = kernels_for(probs)
         problem = (*layout, locate(params, alive), 0, 0, 0, 0)
         above, below = locate((upstream,), alive)[0], locate(gradients, alive)

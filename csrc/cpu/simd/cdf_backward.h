@@ -16,7 +16,7 @@ void write_gradients(const CdfTile<Family, T>& tile, const CdfGradients& gradien
   spread_rows(arrays.row_value, tile.rows, tile.classes, arrays.spread);
   T* flat[Family::kParams];
   for (int k = 0; k < Family::kParams; ++k) {
-    flat[k] = tile.flat_target(gradients.params[k], arrays.param[k]);
+    flat[k] = tile.flat_target(gradients.params[k], arrays.linked[k]);
   }
   for_each_whole_vector<T>(tile.size, [&](auto place) FASTCAL_LAMBDA {
     const Vec<T> weight =
@@ -34,43 +34,43 @@ void backward_from_classes(const CdfTile<Family, T>& tile, const CdfGradients& g
   using V = Vec<T>;
   const TileArrays<T> arrays = tile.arrays;
   const T* upstream = tile.flatten(gradients.upstream, arrays.upstream);
-  for_each_whole_vector<T>(tile.size, [&](auto place) FASTCAL_LAMBDA {
-    const V given = place.read(upstream);
-    place.write(arrays.temporary, logs ? given : given * place.read(arrays.prob));
-  });
-  reduce_rows(arrays.temporary, tile.rows, tile.classes, arrays.row_value, Sum{});
   if (logs) {
+    if (tile.classes < kLanes<T> && upstream != arrays.upstream) {  // Short rows need padding.
+      copy_rows(upstream, 0, arrays.upstream, 0, 1, tile.size);
+      upstream = arrays.upstream;
+    }
+    reduce_rows(upstream, tile.rows, tile.classes, arrays.row_value, Sum{});
     write_gradients(tile, gradients, upstream, [](V p, V g, V sum) { return g - p * sum; });
   } else {
+    dot_rows(upstream, arrays.prob, tile.rows, tile.classes, arrays.row_value, arrays.temporary);
     write_gradients(tile, gradients, upstream, [](V p, V g, V mean) { return p * (g - mean); });
   }
 }
 
-// With the forward pass's probabilities and factors, no exponential is left to take. Returns false,
+// With the probabilities and their factors, no exponential is left to take. Returns false,
 // having written nonsense, if a row needs the careful way or a class has an infinite slope.
 template <class Family, class T>
 FASTCAL_APART bool backward_from_factors(const CdfProblem& problem, const CdfTile<Family, T>& tile,
-                                         const CdfGradients& gradients) {
+                                         const CdfGradients& gradients, const T* probs,
+                                         const T* factors) {
   using V = Vec<T>;
   constexpr int kParams = Family::kParams, kAhead = 512 / sizeof(T);
   const TileArrays<T> arrays = tile.arrays;
-  const int64_t size = tile.size, start = tile.first_row * tile.classes;
-  const T* probs = static_cast<const T*>(gradients.probs) + start;
-  const T* factors = static_cast<const T*>(gradients.factors) + start;
+  const int64_t size = tile.size;
   const T* upstream = tile.flatten(gradients.upstream, arrays.upstream);
   const T* param[kParams];
   T* out[kParams];
   for (int k = 0; k < kParams; ++k) {
-    param[k] = tile.flatten(problem.params[k], arrays.param[k]);
+    param[k] = tile.given[k];
     out[k] = tile.flat_target(gradients.params[k], arrays.slope[k]);
   }
-  for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
-    place.write(arrays.temporary, place.read(upstream) * place.read(probs));
-  });
-  reduce_rows(arrays.temporary, tile.rows, tile.classes, arrays.row_value, Sum{});
+  dot_rows(upstream, probs, tile.rows, tile.classes, arrays.row_value, arrays.temporary);
   spread_rows(arrays.row_value, tile.rows, tile.classes, arrays.spread);
 
   const T t0 = T(problem.t0);
+  // The first gradient may replace the factors, and the last vector may overlap the one before.
+  const int64_t last = size - kLanes<T>;
+  const V last_factors = load(factors + last);
   V doubt{};
   for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
     prefetch(probs, place.at + size);
@@ -83,9 +83,9 @@ FASTCAL_APART bool backward_from_factors(const CdfProblem& problem, const CdfTil
     V values[kParams], slope[kParams], sum{};
     for (int k = 0; k < kParams; ++k) values[k] = place.read(param[k]);
     const V weight = place.read(probs) * (place.read(upstream) - place.read(arrays.spread));
-    Family::slopes(values, t0, Family::argument(values, t0), place.read(factors), slope);
+    const V factor = place.at == last ? last_factors : place.read(factors);
+    Family::slopes(values, t0, Family::argument(values, t0), factor * weight, slope);
     for (int k = 0; k < kParams; ++k) {
-      slope[k] *= weight;
       place.write(out[k], slope[k]);
       sum = k == 0 ? slope[k] : sum + slope[k];
     }
@@ -93,6 +93,21 @@ FASTCAL_APART bool backward_from_factors(const CdfProblem& problem, const CdfTil
   });
   for (int k = 0; k < kParams; ++k) tile.unflatten(out[k], gradients.params[k]);
   return lane_bits<T>(doubt != doubt) == 0;
+}
+
+// Whether or not the forward pass kept its factors, the gradients have the same bits.
+template <class Family, class T>
+bool backward_from_probs(const CdfProblem& problem, CdfTile<Family, T>& tile,
+                         const CdfGradients& gradients) {
+  const TileArrays<T>& arrays = tile.arrays;
+  const T *probs = arrays.prob, *factors = arrays.linked[0];
+  if (gradients.factors) {
+    probs = static_cast<const T*>(gradients.probs) + tile.first_row * tile.classes;
+    factors = static_cast<const T*>(gradients.factors) + tile.first_row * tile.classes;
+  } else {
+    tile.template normalise<Extra::kFactors>(arrays.prob, arrays.linked[0]);
+  }
+  return backward_from_factors(problem, tile, gradients, probs, factors);
 }
 
 // Both losses depend on one class's probability, so their weights are a multiple of p - e_class.
@@ -151,10 +166,11 @@ void cdf_backward(const CdfProblem& problem, const CdfGradients& gradients, cons
   }
   Families::visit(problem.family, [&](auto family) {
     for_each_tile<decltype(family), T>(problem, work, [&](auto& tile) {
-      if (gradients.factors && tile.size >= kLanes<T> &&
-          backward_from_factors(problem, tile, gradients))
-        return;
       tile.outputs = tile.rows_of(gradients.params, tile.first_row);
+      if (problem.readout == Readout::kProbs && !problem.raw && tile.size >= kLanes<T> &&
+          backward_from_probs(problem, tile, gradients)) {
+        return;
+      }
       tile.template normalise<Extra::kSlopes>(tile.arrays.prob);
       if (problem.readout == Readout::kNll || problem.readout == Readout::kPenalty) {
         backward_from_loss(problem, tile, gradients);

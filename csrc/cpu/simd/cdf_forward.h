@@ -30,6 +30,7 @@ void write_log_probs(Tile& tile, T* out) {
   const TileArrays<T>& arrays = tile.arrays;
   tile.outputs = {{out, out, out}};
   tile.template normalise<Extra::kLogs>(arrays.prob);
+  spread_rows(arrays.row_sum, tile.rows, tile.classes, arrays.spread);
   log_along(arrays.prob, arrays.mantissa, arrays.exponent, arrays.spread, tile.size, out);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
-#include "cpu/simd/rows.h"
+#include "cpu/simd/cdf_staging.h"
 #include "math/cdf_term.h"
 
 namespace fastcal::cpu::FASTCAL_ISA {
@@ -39,32 +39,49 @@ struct Streams {
   FASTCAL_INLINE void prefetch_at(int64_t at) const {
     for (const T* start : starts) prefetch(start, at);
   }
+  FASTCAL_INLINE Streams from(int64_t at) const {
+    Streams moved;
+    for (int k = 0; k < kMaxParams; ++k) {
+      moved.starts[k] = reinterpret_cast<const T*>(uintptr_t(starts[k]) + at * sizeof(T));
+    }
+    return moved;
+  }
 };
 
-// This loop only computes, so memory meanwhile brings the `next` tile's parameters.
+// This loop only computes, so memory meanwhile brings what is `needed` next.
 template <class T>
-FASTCAL_APART void exp_along(const T* x, int64_t size, T* power, T* fraction, Streams<T> next) {
+FASTCAL_APART void exp_along(const T* x, int64_t size, T* power, T* fraction, const T* needed) {
   for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
-    next.prefetch_at(place.at);
+    prefetch(needed, place.at);
     const ExpParts<Vec<T>> parts = exp_parts<kHeadroomBits>(place.read(x));
     place.write(power, parts.power);
     place.write(fraction, parts.fraction);
   });
 }
 
-// The direct way. Returns whether it served every row.
+// The direct way. Returns whether it served every row. A class that holds the whole sum gets
+// exactly 1, which a reciprocal gives only with its correction.
 template <class T>
 FASTCAL_APART bool divide_by_row_sums(const TileArrays<T>& arrays, int64_t rows, int64_t classes,
                                       T* prob) {
-  reduce_rows(arrays.scaled, rows, classes, arrays.row_sum, Sum{});
-  spread_rows(arrays.row_sum, rows, classes, arrays.spread);
-  const T *scaled = arrays.scaled, *sum = arrays.spread;
-  // A true division, so that a class that holds the whole sum gets exactly 1.
-  for_each_vector<T>(rows * classes, [&](auto place) FASTCAL_LAMBDA {
-    place.write(prob, place.read(scaled) / place.read(sum));
-  });
+  const T *scaled = arrays.scaled, *spread = arrays.spread, *sums = arrays.row_sum;
+  reduce_rows(scaled, rows, classes, arrays.row_sum, Sum{});
+  if (classes < 3 * kLanes<T>) {
+    spread_rows(sums, rows, classes, arrays.spread);
+    for_each_vector<T>(rows * classes, [&](auto place) FASTCAL_LAMBDA {
+      place.write(prob, place.read(scaled) / place.read(spread));
+    });
+  } else {
+    for (int64_t row = 0; row < rows; ++row, scaled += classes, prob += classes) {
+      const T sum = sums[row], inverse = 1 / sum;
+      for_each_whole_vector<T>(classes, [&](auto place) FASTCAL_LAMBDA {
+        const Vec<T> value = place.read(scaled), guess = value * inverse;
+        place.write(prob, (value - guess * sum) * inverse + guess);
+      });
+    }
+  }
   int careful_rows = 0;
-  for (int64_t row = 0; row < rows; ++row) careful_rows += !is_direct(arrays.row_sum[row]);
+  for (int64_t row = 0; row < rows; ++row) careful_rows += !is_direct(sums[row]);
   return careful_rows == 0;
 }
 
@@ -106,27 +123,22 @@ class CdfTile {
     first_row = first;
     rows = count;
     size = rows * classes;
+    for (int k = 0; k < kParams; ++k) given[k] = flatten(problem_.params[k], arrays.param[k]);
   }
 
   // The tile's part of `matrix` as T with its rows end to end: in place if they are so and fill a
   // vector, else in `stage`.
-  const T* flatten(Matrix matrix, T* stage) const {
-    if (is_flat(matrix)) return start_of<T>(matrix);
-    visit_stored<T>(matrix.dtype, [&](auto stored) FASTCAL_LAMBDA {
-      convert_rows(start_of<decltype(stored)>(matrix), matrix.stride, stage, classes, rows,
-                   classes);
-    });
+  FASTCAL_INLINE const T* flatten(Matrix matrix, T* stage) const {
+    if (is_flat(matrix)) return start_of(matrix);
+    read_rows(matrix, first_row, rows, classes, stage, arrays.temporary);
     return stage;
   }
   // The same for a matrix to write. `unflatten` then finishes the writing.
-  T* flat_target(Matrix matrix, T* stage) const {
-    return is_flat(matrix) ? start_of<T>(matrix) : stage;
+  FASTCAL_INLINE T* flat_target(Matrix matrix, T* stage) const {
+    return is_flat(matrix) ? start_of(matrix) : stage;
   }
-  void unflatten(const T* flat, Matrix matrix) const {
-    if (is_flat(matrix)) return;
-    visit_stored<T>(matrix.dtype, [&](auto stored) FASTCAL_LAMBDA {
-      convert_rows(flat, classes, start_of<decltype(stored)>(matrix), matrix.stride, rows, classes);
-    });
+  FASTCAL_INLINE void unflatten(const T* flat, Matrix matrix) const {
+    if (!is_flat(matrix)) write_rows(flat, matrix, first_row, rows, classes, arrays.temporary);
   }
   // Where the parameters' or their gradients' tile from `row` lies, in runs of `size`.
   Streams<T> rows_of(const Matrix (&matrices)[kMaxParams], int64_t row) const {
@@ -141,7 +153,7 @@ class CdfTile {
   }
 
   // Writes the probabilities to `prob`, which need not be padded. kLogs fills the arguments of
-  // log_probability: `mantissa`, `exponent`, `row_sum` and its `spread`. kSlopes fills `slope`.
+  // log_probability: `mantissa`, `exponent` and `row_sum`. kSlopes fills `slope`.
   // kFactors fills `factors`, which hold at least a vector, with NaN in the careful rows.
   template <Extra Wanted>
   FASTCAL_APART void normalise(T* prob, T* factors = nullptr) {
@@ -171,6 +183,7 @@ class CdfTile {
   const TileArrays<T> arrays;
   const int64_t classes;
   int64_t first_row = 0, rows = 0, size = 0;
+  const T* given[kParams] = {};  // the parameters or raw outputs, flattened
   Streams<T> outputs{{arrays.prob, arrays.prob, arrays.prob}};  // where the results will go
 
  private:
@@ -178,76 +191,88 @@ class CdfTile {
     return !is_half<T>(matrix.dtype) && (matrix.stride == classes || rows == 1) &&
            size >= kLanes<T>;
   }
-  template <class Stored>
-  Stored* start_of(Matrix matrix) const {
-    return static_cast<Stored*>(matrix.data) + first_row * matrix.stride;
+  T* start_of(Matrix matrix) const {
+    return static_cast<T*>(matrix.data) + first_row * matrix.stride;
   }
 
-  // Runs the steps of cdf_term, each along the whole tile, and calls body(place, term).
+  // A stretch of the tile, short enough that what passes between the steps stays in L1.
+  struct Run {
+    int64_t start, size;
+    const T* param[kParams];  // after any link
+    Streams<T> next;          // the parameters that a later run reads
+  };
+
+  // Runs the steps of cdf_term, each along a whole run, and calls body(place, term).
   template <Extra Wanted, bool Raw, class Body>
   FASTCAL_INLINE void for_each_term(Body body) {
     using V = Vec<T>;
     constexpr int kSaved = Wanted == Extra::kSlopes ? 2 : Family::kSavedForValue;
-    const TileArrays<T> out = arrays;
     const T t0 = T(problem_.t0);
-    prepare_terms<kSaved>(Raw);
-    const T *given[kParams], *param[kParams];
-    for (int k = 0; k < kParams; ++k) {
-      given[k] = given_[k];
-      param[k] = Raw && Family::is_positive(k) ? out.linked[k] : given[k];
+    const T *x = arrays.temporary, *power = arrays.prob, *fraction = arrays.spread;
+    const T* saved[] = {arrays.saved[0], arrays.saved[1]};
+    for (int64_t start = 0; start < size; start += CdfTiling::kElements) {
+      const Run run = prepare_run<kSaved>(Raw, start);
+      const T* unlinked[kParams];
+      for (int k = 0; k < kParams; ++k) unlinked[k] = given[k] + run.start;
+      for_each_whole_vector<T>(run.size, [&](auto place) FASTCAL_LAMBDA {
+        V given_values[kParams], values[kParams];
+        for (int k = 0; k < kParams; ++k) {
+          if (k > 0) prefetch(run.next.starts[k], place.at);
+          given_values[k] = place.read(unlinked[k]);
+          values[k] = Raw && Family::is_positive(k) ? place.read(run.param[k]) : given_values[k];
+        }
+        CdfArgument<V> argument{place.read(x), {}};
+        for (int i = 0; i < kSaved; ++i) argument.saved[i] = place.read(saved[i]);
+        body(WholeVector<T>{run.start + place.at},
+             finish_term<Family>(given_values, values, Raw, t0, argument,
+                                 {place.read(power), place.read(fraction)}));
+      });
     }
-    const T *x = out.temporary, *power = out.prob, *fraction = out.spread;
-    for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
-      const int64_t at = place.at;
-      V given_values[kParams], values[kParams];
-      for (int k = 0; k < kParams; ++k) {
-        given_values[k] = place.read(given[k]);
-        values[k] = place.read(param[k]);
-      }
-      CdfArgument<V> argument{load(x + at), {}};
-      for (int i = 0; i < kSaved; ++i) argument.saved[i] = load(out.saved[i] + at);
-      body(place, finish_term<Family>(given_values, values, Raw, t0, argument,
-                                      {load(power + at), load(fraction + at)}));
-    });
   }
 
   // Leaves the arguments in `temporary` and `saved`, and their exponentials in `prob` and `spread`,
   // which are free until the row sums.
   template <int Saved>
-  FASTCAL_APART void prepare_terms(bool raw) {
-    const TileArrays<T> out = arrays;
-    const T t0 = T(problem_.t0);
+  FASTCAL_APART Run prepare_run(bool raw, int64_t start) {
+    start = at_most(start, at_least<int64_t>(size - kLanes<T>, 0));  // so that it fills a vector
+    Run run{start,
+            at_most(size - start, CdfTiling::kElements),
+            {},
+            rows_of(problem_.params, first_row + rows).from(start)};
     const T* param[kParams];
     for (int k = 0; k < kParams; ++k) {
-      const T* given = param[k] = given_[k] = flatten(problem_.params[k], out.param[k]);
-      if (!raw || !Family::is_positive(k)) continue;
-      link(given, out.linked[k]);
-      param[k] = out.linked[k];
+      param[k] = given[k] + start;
+      if (is_flat(problem_.params[k])) run.next.starts[k] = param[k] + run.size;
+      if (raw && Family::is_positive(k)) param[k] = link(param[k], run.size, arrays.linked[k]);
+      run.param[k] = param[k];
     }
-    const Streams<T> results = outputs;
-    for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
+    const T t0 = T(problem_.t0);
+    const Streams<T> results = outputs.from(start);
+    T *x = arrays.temporary, *saved[] = {arrays.saved[0], arrays.saved[1]};
+    for_each_whole_vector<T>(run.size, [&](auto place) FASTCAL_LAMBDA {
       results.prefetch_at(place.at);
       Vec<T> values[kParams];
       for (int k = 0; k < kParams; ++k) values[k] = place.read(param[k]);
       const CdfArgument<Vec<T>> argument = Family::argument(values, t0);
-      place.write(out.temporary, argument.x);
-      for (int i = 0; i < Saved; ++i) place.write(out.saved[i], argument.saved[i]);
+      place.write(x, argument.x);
+      for (int i = 0; i < Saved; ++i) place.write(saved[i], argument.saved[i]);
     });
-    exp_along(out.temporary, size, out.prob, out.spread,
-              rows_of(problem_.params, first_row + rows));
+    exp_along(x, run.size, arrays.prob, arrays.spread, run.next.starts[0]);
+    return run;
   }
 
-  FASTCAL_APART void link(const T* raw, T* param) const {
-    for_each_whole_vector<T>(size, [&](auto place) FASTCAL_LAMBDA {
+  static FASTCAL_APART T* link(const T* raw, int64_t count, T* param) {
+    for_each_whole_vector<T>(count, [&](auto place) FASTCAL_LAMBDA {
       place.write(param, exponential(bound_raw<Family>(place.read(raw))));
     });
+    return param;
   }
 
   // Leaves every row's log-probabilities in careful_.exponent, with `prob` and `slope` beside them.
   FASTCAL_APART void evaluate_carefully() const {
     const TileArrays<double>& wide = careful_;
     for (int k = 0; k < kParams; ++k) {
-      for (int64_t i = 0; i < size; ++i) wide.param[k][i] = given_[k][i];
+      for (int64_t i = 0; i < size; ++i) wide.param[k][i] = given[k][i];
     }
     for_each_whole_vector<double>(size, [&](auto place) FASTCAL_LAMBDA {
       Vec<double> param[kParams];
@@ -267,7 +292,6 @@ class CdfTile {
       for (int64_t i = row * classes; i < (row + 1) * classes; ++i) {
         prob[i] = T(careful_.prob[i]);
         if (factors) factors[i] = T(kNan);
-        arrays.spread[i] = T(kHeadroom);
         arrays.mantissa[i] = 1;
         arrays.exponent[i] = T(careful_.exponent[i]);
         for (int k = 0; k < kParams; ++k) arrays.slope[k][i] = T(careful_.slope[k][i]);
@@ -277,7 +301,6 @@ class CdfTile {
 
   const CdfProblem& problem_;
   const TileArrays<double> careful_;
-  const T* given_[kParams] = {};
 };
 
 // Calls body(tile) on each tile of the work's rows.

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "cpu/simd/vector.h"
-#include "math/scores.h"
 
 namespace fastcal::cpu::FASTCAL_ISA {
 
@@ -75,19 +74,6 @@ FASTCAL_APART void copy_rows(const T* from, int64_t from_stride, T* to, int64_t 
   }
 }
 
-// The same from or to half precision.
-template <class From, class To>
-FASTCAL_APART void convert_rows(const From* from, int64_t from_stride, To* to, int64_t to_stride,
-                                int64_t rows, int64_t columns) {
-  if constexpr (sizeof(From) == sizeof(To))
-    return copy_rows(from, from_stride, to, to_stride, rows, columns);
-  if (from_stride == columns && to_stride == columns) columns *= rows, rows = 1;
-  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
-#pragma omp simd
-    for (int64_t at = 0; at < columns; ++at) to[at] = narrow<To>(widen(from[at]));
-  }
-}
-
 // With the width known, the compiler vectorises these two across rows.
 template <int Columns, class T, class Op>
 void reduce_short_rows(const T* __restrict values, int64_t rows, T* __restrict results, Op op) {
@@ -107,30 +93,57 @@ void spread_short_rows(const T* __restrict results, int64_t rows, T* __restrict 
   }
 }
 
+// results[row] = op over read(at) along the row. Only rows shorter than a vector read past their
+// end.
+template <class T, class Op, class Read>
+FASTCAL_INLINE void reduce_along(int64_t rows, int64_t columns, T* results, Op op, Read read) {
+  using V = Vec<T>;
+  constexpr int64_t kStep = kLanes<T>, kRun = 128 * kStep;  // longer runs are joined in double
+  const int64_t whole = (columns - 1) / kStep * kStep, runs_end = whole / kRun * kRun;
+  const int64_t last = at_least<int64_t>(columns - kStep, 0);
+  const Mask<T> is_new = first_lanes<T>(columns - last) & ~first_lanes<T>(whole - last);
+  const V identity = splat<V>(Op::kIdentity);
+  const auto reduce_run = [&](V partial, int64_t at, int64_t end) FASTCAL_LAMBDA {
+    // Only one operation in four waits for the one before.
+    for (; at + 4 * kStep <= end; at += 4 * kStep) {
+      const V first = op(read(at), read(at + kStep));
+      partial = op(partial, op(first, op(read(at + 2 * kStep), read(at + 3 * kStep))));
+    }
+    for (; at < end; at += kStep) partial = op(partial, read(at));
+    return reduce_lanes<T>(partial, op);
+  };
+  for (int64_t row = 0, start = 0; row < rows; ++row, start += columns) {
+    results[row] =
+        reduce_run(is_new ? read(start + last) : identity, start + runs_end, start + whole);
+    if (runs_end == 0) continue;
+    double result = results[row];
+    for (int64_t at = start; at < start + runs_end; at += kRun) {
+      result = op(result, double{reduce_run(identity, at, at + kRun)});
+    }
+    results[row] = T(result);
+  }
+}
+
 // results[row] = op over the row of the padded array `values`.
 template <class T, class Op>
 FASTCAL_APART void reduce_rows(const T* values, int64_t rows, int64_t columns, T* results, Op op) {
   if (columns == 2) return reduce_short_rows<2>(values, rows, results, op);
   if (columns == 3) return reduce_short_rows<3>(values, rows, results, op);
   if (columns == 4) return reduce_short_rows<4>(values, rows, results, op);
-  constexpr int64_t kRun = 32 * kLanes<T>;  // longer runs are joined in double
-  const int64_t last = (columns - 1) / kLanes<T> * kLanes<T>, runs_end = last / kRun * kRun;
-  const Mask<T> in_row = first_lanes<T>(columns - last);
-  const Vec<T> identity = splat<Vec<T>>(Op::kIdentity);
-  const auto reduce_run = [&](Vec<T> partial, const T* from, const T* to) FASTCAL_LAMBDA {
-    for (; from < to; from += kLanes<T>) partial = op(partial, load(from));
-    return reduce_lanes<T>(partial, op);
-  };
-  for (int64_t row = 0; row < rows; ++row, values += columns) {
-    results[row] =
-        reduce_run(in_row ? load(values + last) : identity, values + runs_end, values + last);
-    if (runs_end == 0) continue;
-    double result = results[row];
-    for (int64_t at = 0; at < runs_end; at += kRun) {
-      result = op(result, double{reduce_run(identity, values + at, values + at + kRun)});
-    }
-    results[row] = T(result);
-  }
+  reduce_along(rows, columns, results, op,
+               [=](int64_t at) FASTCAL_LAMBDA { return load(values + at); });
+}
+
+// The rows' inner products, of arrays that hold at least a vector. `room` is a padded array.
+template <class T>
+FASTCAL_APART void dot_rows(const T* first, const T* second, int64_t rows, int64_t columns,
+                            T* results, T* room) {
+  const auto product = [=](int64_t at)
+                           FASTCAL_LAMBDA { return load(first + at) * load(second + at); };
+  if (columns >= 2 * kLanes<T>) return reduce_along(rows, columns, results, Sum{}, product);
+  for_each_whole_vector<T>(
+      rows * columns, [&](auto place) FASTCAL_LAMBDA { place.write(room, product(place.at)); });
+  reduce_rows(room, rows, columns, results, Sum{});
 }
 
 // Fills each row of the padded array `values` with results[row].

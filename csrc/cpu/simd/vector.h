@@ -84,6 +84,26 @@ FASTCAL_INLINE cpu::FASTCAL_ISA::Vec<double> square_root(cpu::FASTCAL_ISA::Vec<d
   FASTCAL_ROOT(double, sqrt_pd, __builtin_sqrt);
   return x;
 }
+
+// A divider takes twice as long over 16 lanes as over 8, so AVX-512 would gain nothing in a loop
+// that divides. An estimate and one Newton step are as exact, but give NaN for 0 and infinity.
+#if FASTCAL_VECTOR_BYTES == 64
+template <>
+FASTCAL_INLINE cpu::FASTCAL_ISA::Vec<float> reciprocal(cpu::FASTCAL_ISA::Vec<float> x) {
+  using V = cpu::FASTCAL_ISA::Vec<float>;
+#ifdef FASTCAL_X86
+  const V estimate = _mm512_rcp14_ps(x);
+#else
+  const V estimate = V(BitsOf<V>(1.0f / x) & ~0x1ffu);  // as few bits, for the emulated build
+#endif
+  return (1.0f - x * estimate) * estimate + estimate;
+}
+template <>
+FASTCAL_INLINE cpu::FASTCAL_ISA::Vec<float> quotient(cpu::FASTCAL_ISA::Vec<float> x,
+                                                     cpu::FASTCAL_ISA::Vec<float> y) {
+  return x * reciprocal(y);
+}
+#endif
 }  // namespace fastcal
 
 namespace fastcal::cpu::FASTCAL_ISA {
