@@ -16,7 +16,8 @@ constexpr int kPerPack = 16 / sizeof(Stored);
 // A thread loads this many scores before it computes, which keeps enough bytes in flight.
 template <class Stored, class T>
 constexpr int kPerStep = sizeof(T) == 8 && sizeof(Stored) == 2 ? 16 : 4 * kPerPack<Stored>;
-constexpr int kPerLoneStep = 8;
+// A thread that has a row to itself takes it in long runs, and what is left in short ones.
+constexpr int kPerLongRun = 16, kPerShortRun = 4;
 
 // The 16 bytes at any even address, from the one or two aligned loads that hold them. A thread thus
 // gets the same classes wherever its row starts, and equal rows get equal bits.
@@ -49,19 +50,35 @@ FASTCAL_DEVICE RowSummary<T> summarise_step(const T (&scores)[Count], T inverse_
   return summarise<R, T>(Count, inverse_temperature, [&](int c) { return scores[c]; });
 }
 
+// Of `Count` classes from `first` on, of which the last may be missing unless it is `Full`.
+template <Reading R, class T, int Count, bool Full, class Stored>
+FASTCAL_DEVICE RowSummary<T> summarise_run(const Rows& rows, const Stored* row, int first) {
+  const int64_t stride = rows.scores.class_stride;
+  const Stored* next = row + first * stride;
+  T scores[Count];
+  FASTCAL_UNROLL
+  for (int k = 0; k < Count; ++k, next += stride) {
+    scores[k] = Full || first + k < int(rows.scores.classes) ? T(widen(*next)) : T(kBlankScore<R>);
+  }
+  if (!Full && first == 0) scores[0] = score_of<R, T>(rows, row, 0);
+  RowSummary<T> part = summarise_step<R>(scores, T(rows.inverse_temperature));
+  part.argmax += T(first);
+  return part;
+}
+
 template <Reading R, class T, class Stored>
 FASTCAL_DEVICE RowSummary<T> summarise_alone(const Rows& rows, const Stored* row) {
   const int classes = int(rows.scores.classes);
-  RowSummary<T> whole = nothing_yet<R, T>();
-  for (int first = 0; first < classes; first += kPerLoneStep) {
-    T scores[kPerLoneStep];
-    FASTCAL_UNROLL
-    for (int k = 0; k < kPerLoneStep; ++k) {
-      scores[k] = first + k < classes ? score_of<R, T>(rows, row, first + k) : T(kBlankScore<R>);
-    }
-    RowSummary<T> part = summarise_step<R>(scores, T(rows.inverse_temperature));
-    part.argmax += T(first);
-    whole = first ? merge<R>(whole, part, T(rows.inverse_temperature)) : part;
+  const T rate = T(rows.inverse_temperature);
+  int first = classes < kPerLongRun ? kPerShortRun : kPerLongRun;
+  RowSummary<T> whole = classes < kPerLongRun
+                            ? summarise_run<R, T, kPerShortRun, false>(rows, row, 0)
+                            : summarise_run<R, T, kPerLongRun, true>(rows, row, 0);
+  for (; first + kPerLongRun <= classes; first += kPerLongRun) {
+    whole = merge<R>(whole, summarise_run<R, T, kPerLongRun, true>(rows, row, first), rate);
+  }
+  for (; first < classes; first += kPerShortRun) {
+    whole = merge<R>(whole, summarise_run<R, T, kPerShortRun, false>(rows, row, first), rate);
   }
   return whole;
 }

@@ -37,7 +37,15 @@ def fault(index: int, family: str) -> str | None:
         with torch.cuda.device(index):
             if torch.cuda.is_current_stream_capturing():
                 return None
-        _faults[index, family] = run_check(torch.device("cuda", index), family)
+        # A check has to wait for the device, even in a program that has forbidden waits.
+        on_waits = torch.cuda.get_sync_debug_mode()
+        if on_waits:
+            torch.cuda.set_sync_debug_mode(0)
+        try:
+            _faults[index, family] = run_check(torch.device("cuda", index), family)
+        finally:
+            if on_waits:
+                torch.cuda.set_sync_debug_mode(on_waits)
     return _faults[index, family]
 
 

@@ -29,6 +29,24 @@ def test_the_callers_modes_do_not_reach_a_check():
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_check_passes_in_the_middle_of_a_trace(strict):
+    found = []
+
+    @torch.compiler.assume_constant_result
+    def check():
+        found.extend(run_check(CPU, family) for family in CHECKS)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            check()
+            return x + 1
+
+    with torch.autograd.set_detect_anomaly(True):
+        torch.export.export(Model(), (torch.ones(2),), strict=strict)
+    assert found == [None] * len(CHECKS)
+
+
 def broken(name, kernel):
     """Replaces one of the CPU's kernels."""
     kernels = types.SimpleNamespace(**vars(_extension.kernels["cpu"]) | {name: kernel})
@@ -71,6 +89,7 @@ def gpu():
         mock.patch.object(_first_use, "_faults", {}),
         mock.patch.object(_backend, "_reported", set()),
         mock.patch("torch.cuda.device_count", return_value=1),
+        mock.patch("torch.cuda.get_sync_debug_mode", return_value=0),
         mock.patch("torch.cuda.device", contextlib.nullcontext),
         mock.patch("torch.cuda.is_current_stream_capturing", return_value=False) as capturing,
         simulated_gpu(),
