@@ -35,7 +35,8 @@ def _outputs(op: Callable[..., Tensor], inputs: list[Tensor]) -> list[Tensor]:
     if not value.requires_grad:
         return [value]
     upstream = torch.linspace(1, 2, value.numel(), dtype=value.dtype).view(value.shape)
-    return [value.detach(), *torch.autograd.grad(value, floats, upstream.to(value.device))]
+    total = (value * upstream.to(value.device)).sum()  # grad_outputs would import SymPy
+    return [value.detach(), *torch.autograd.grad(total, floats)]
 
 
 def _compare(name: str, op: Callable[..., Tensor], device: torch.device, *inputs: Tensor) -> None:
