@@ -84,6 +84,24 @@ def test_partial_fit(race, shape):
     race("large", f"`partial_fit` {size(*shape)}", ours, peers, dict.fromkeys(peers, 0.5))
 
 
+@pytest.mark.long
+def test_multilabel_fit(race):
+    """Half of the classes have fewer than 50 positives, and each is off in its own way."""
+    truth = 1.5 * torch.randn(10_000, 3000) + torch.empty(3000).uniform_(-10, -3)
+    logits, labels = 1.5 * truth + 1 + torch.randn(3000), torch.bernoulli(truth.sigmoid())
+    ours = partial(fastcal.calibrate, logits, labels, from_logits=True, multilabel=True)
+    calibrator, some = ours(), logits[:500]
+    own, shared = (
+        F.binary_cross_entropy(probs.flatten(), truth[:500].sigmoid().flatten())
+        for probs in (
+            calibrator.predict_proba(some),
+            calibrator.shared_.predict_proba(some.flatten())[:, 1],
+        )
+    )
+    assert own < shared
+    race("large", f"`calibrate` {size(*logits.shape)}, `multilabel=True`", ours, {})
+
+
 def test_ece_of_pixels(race, peer_ece):
     logits = 3 * torch.randn(4, 19, 512, 1024)
     labels = (logits + 2 * torch.randn_like(logits)).argmax(1)

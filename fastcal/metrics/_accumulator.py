@@ -12,6 +12,7 @@ from torch import Tensor
 from fastcal._core import (
     BINNED_LEVELS,
     IGNORE_INDEX,
+    Array,
     Classes,
     Data,
     LastLayer,
@@ -223,6 +224,20 @@ class Accumulator:
         Raises:
             ValueError: There are no rows, or a batch on a GPU had a bad one.
         """
+        whole = self._joined(distributed, group)
+        found = whole._summary.metrics(self._settings["level"], self._settings["zero_probability"])
+        return found | {"debiased_ece": math.nan} if whole._has_soft_labels else found
+
+    @plain_torch()
+    def ece_by_class(self, *, distributed: bool = True, group: Any = None) -> Array:
+        """Returns :func:`ece_by_class` of the rows so far, as an array [C].
+
+        Its arguments and its errors are those of :meth:`compute`.
+        """
+        return self._joined(distributed, group)._summary.errors_by_class()
+
+    def _joined(self, distributed: bool, group: Any) -> "Accumulator":
+        """Returns a copy on the host with the rows of all ranks, unless any must be refused."""
         check_flag("distributed", distributed)
         whole = copy.copy(self)
         whole._summary = self._summary and self._summary.to("cpu")
@@ -241,8 +256,7 @@ class Accumulator:
             raise ValueError("the accumulator has no rows: call update first")
         if whole._summary.total < 1 / _WEIGHT_RANGE:
             raise ValueError(f"sample_weight must add up to at least {1 / _WEIGHT_RANGE:g} here")
-        found = whole._summary.metrics(self._settings["level"], self._settings["zero_probability"])
-        return found | {"debiased_ece": math.nan} if whole._has_soft_labels else found
+        return whole
 
 
 def _check_weights(batch: Predictions) -> None:

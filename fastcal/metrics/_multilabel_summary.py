@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcal._core import Multilabel, to_host
+from fastcal._core import Array, Multilabel, to_host
 from fastcal.metrics._bins import check_bins
 from fastcal.metrics._reading import USUAL_STATS, with_stats
 from fastcal.metrics._scores import impossible_loss
@@ -54,6 +54,10 @@ class MultilabelSummary(Sums):
                 tally(self.square_gaps, square_gap_pairs(rows, pairs), classes)
                 self.scores += sums_at(classes, score_terms(rows).T, self.classes)
         return self
+
+    def errors_by_class(self) -> Array:
+        totals = Totals.of(self.by_bin)
+        return np.where(totals.weight.any(1), totals.errors("l1"), np.nan)
 
     def metrics(self, level: str | None, zero_probability: float) -> dict[str, float]:
         """Each is the mean over the classes that have any label."""

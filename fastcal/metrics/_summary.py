@@ -8,6 +8,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from fastcal._core import (
+    Array,
     Pairs,
     Predictions,
 )
@@ -103,6 +104,9 @@ class Summary(Sums):
                 tally(self.square_gaps[index : index + 1], square_gap_pairs(batch, each))
         self.scores += score_terms(batch).sum(1)
         return self
+
+    def errors_by_class(self) -> Array:
+        return Totals.of(self.marginal).errors("l1")
 
     def metrics(self, level: str | None, zero_probability: float) -> dict[str, float]:
         total, right, nll, impossible, brier = self.scores.tolist()

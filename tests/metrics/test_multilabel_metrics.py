@@ -110,6 +110,7 @@ def test_an_accumulator_gives_the_mean_of_one_for_each_class(weights):
     each = [accumulated(LOGITS[:, c], PARTLY_KNOWN[:, c], np.arange(120)) for c in range(4)]
     expected = pd.DataFrame([accumulator.compute() for accumulator in each]).mean().to_dict()
     assert first.merge(second).compute() == pytest.approx(expected, rel=1e-9)
+    np.testing.assert_allclose(first.ece_by_class(), [x.compute()["ece"] for x in each])
     with pytest.raises(ValueError, match="same settings"):
         first.merge(each[0])
     with pytest.raises(ValueError, match="4 classes as before"):
