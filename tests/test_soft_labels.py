@@ -111,6 +111,8 @@ def test_mistakes_are_named(monkeypatch):
     ]:
         with pytest.raises(ValueError, match=message):
             metrics.nll(frame, labels, from_logits=True)
+    with pytest.raises(ValueError, match="order of the scores"):
+        metrics.nll(logits[:3], pd.get_dummies([*"abc"]), from_logits=True, classes=[*"cba"])
     with pytest.raises(ValueError, match="labels are soft"):
         fastcal.report(logits, shares, from_logits=True)
     monkeypatch.setattr("fastcal._core._soft_labels._MOST_SHARES", 100)

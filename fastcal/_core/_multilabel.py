@@ -169,7 +169,7 @@ def read_multilabel(
     if check_integer("ignore_index", ignore_index) in (0, 1):
         raise ValueError(f"ignore_index cannot be {ignore_index} with multilabel=True")
     rows = with_names(read_class_scores(name, probs, from_logits, class_dim), probs, classes)
-    check_column_order(probs, labels)
+    check_column_order(rows, probs, labels)
     sparse = getattr(labels, "toarray", None)  # as scikit-learn's MultiLabelBinarizer can give
     given = as_number_tensor("labels", labels if sparse is None else sparse())
     if rows.classes == 1 and given.shape in (rows.shape, (*rows.shape, 1)):

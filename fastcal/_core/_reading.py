@@ -76,11 +76,12 @@ def with_names(rows: Predictions, probs: object, classes: object) -> Predictions
     )
 
 
-def check_column_order(probs: object, labels: object) -> None:
-    """Refuses frames of scores and of labels that have the same columns in different orders."""
-    first, second = (list(getattr(frame, "columns", ())) for frame in (probs, labels))
-    if first != second and set(first) == set(second):
-        raise ValueError(f"labels must have their columns in the order of the scores', {first}")
+def check_column_order(rows: Predictions, probs: object, labels: object) -> None:
+    """Refuses a frame of labels whose columns are the scores' classes in another order."""
+    given = list(getattr(labels, "columns", ()))
+    for names in (list(getattr(probs, "columns", ())), rows.names or rows.display_names or []):
+        if given != names and set(given) == set(names):
+            raise ValueError(f"labels must have their columns in the order of the scores', {names}")
 
 
 def _named_indices(labels: Array, names: list[Any], ignore_index: int) -> Tensor:
@@ -255,7 +256,7 @@ def with_labels(
     rows = with_names(rows, probs, classes)
     ignore_index, table = check_integer("ignore_index", ignore_index), None
     if has_shares(labels, rows):
-        check_column_order(probs, labels)
+        check_column_order(rows, probs, labels)
         indices, table = read_shares(labels, rows, ignore_index)
         if table is not None and not soft:
             raise ValueError(_NO_SOFT_LABELS)

@@ -1,5 +1,6 @@
 """The findings for multilabel scores: those of all entries as one event, and then of each class."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ from fastcal.metrics import (
 _MOST_POOLED = 1_000_000  # entries
 _MOST_FOLDS, _FOLD_WORK = 5, 5 * 10**7
 _OUTCOMES = ["absent", "present"]
+_POOLED_NOTE = (
+    "Every class of every row is a forecast of its own. The figures pool those, but for the AUC "
+    "and the classwise ECE, which are means over classes."
+)
 
 
 def _pooled(data: Multilabel) -> Predictions:
@@ -72,8 +77,10 @@ def _repair(
     sample = data.take(chosen)
     probs = rows.labels.new_zeros((len(sample), rows.classes), dtype=torch.float64)
     assert settings.method is not None
+    method = settings.method
+    shared = method.method if isinstance(method, MultilabelScaling) else method
     for fold in range(folds):
-        calibrator = MultilabelScaling(settings.method, random_state=settings.seed)
+        calibrator = MultilabelScaling(shared, random_state=settings.seed)
         if calibrator._fit_classes(data.take(fold_of != fold)):
             found["notes"].append(
                 "No repair is shown: the calibrator has no sound fit on some fold."
@@ -113,6 +120,10 @@ def find_multilabel(
     rows, count = data.rows, data.rows.classes
     if rows.counts is not None:
         raise ValueError("with multilabel=True the report takes no counts: repeat the rows instead")
+    if rows.units < 2:
+        raise ValueError(
+            "a multilabel report needs two rows or clusters to show any noise, got one"
+        )
     most = max(_MOST_POOLED // count, LEAST_ROWS)
     chosen = np.arange(len(rows))
     if len(rows) > most:
@@ -126,10 +137,9 @@ def find_multilabel(
     found |= strict(_by_class(data, names, settings.bins))
     clusters = None if rows.clusters is None else rows.units
     found |= {"multilabel": count, "rows": len(rows), "clusters": clusters}
-    found["notes"] = [
-        "Every class of every row is a forecast of its own. The figures pool those, but for the "
-        "AUC and the classwise ECE, which are means over classes."
-    ] * (count > 1) + [note for note in found["notes"] if not note.startswith("The weights")]
+    # The other notes count the entries as rows.
+    notes = (note for note in found["notes"] if not note.startswith("The weights"))
+    found["notes"] = [_POOLED_NOTE] * (count > 1) + [re.sub("^Rows", "Forecasts", x) for x in notes]
     if len(chosen) < len(rows):
         found["notes"].append(
             f"To save time, the pooled figures are those of {len(chosen):,} rows drawn at random. "

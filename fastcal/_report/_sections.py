@@ -187,7 +187,9 @@ def _repair(found: dict[str, Any]) -> Section:
         caption += " The scores were left as they are."
     else:
         caption += f" Gain in Brier score: {number(repair['gain'])} ({low} to {high} at 95%)."
-        if repair.get("score") == "nll":
+        if found.get("multilabel"):
+            caption += " The NLL decides whether it helps."
+        elif repair.get("score") == "nll":
             caption += " That score hardly sees a rare event, so the NLL decides."
     if repair["method"] == "auto" and repair["helps"] and repair["weights"]:
         shares = ", ".join(f"{x:.0%} {name}" for name, x in repair["weights"].items() if x > 0.005)

@@ -55,11 +55,15 @@ def test_a_sample_with_unknown_labels_and_clusters(monkeypatch):
     monkeypatch.setattr("fastcal._report._multilabel._MOST_POOLED", 6000)
     logits, labels = calibrated(1)
     labels = np.where(np.arange(1000)[:, None] % 12 == np.arange(12), -100, labels)
-    found = report(logits + 1, labels, clusters=np.arange(1000) // 5, method="platt").to_dict()
+    method = fastcal.calibrators.MultilabelScaling("platt")
+    found = report(logits + 1, labels, clusters=np.arange(1000) // 5, method=method).to_dict()
     assert "overstated" in found["verdict"]["headline"]
     assert (found["clusters"], found["repair"]["rows"]) == (200, 500)
     assert found["repair"]["after"]["nll"] < found["repair"]["before"]["nll"]
     assert sum(entry["rows"] for entry in found["by_class"]) == (labels == 1).sum()
+    assert "Forecasts left out as ignored or of weight or count 0: 500." in found["notes"]
+    with pytest.raises(ValueError, match="two rows or clusters"):
+        report(logits[:1], labels[:1])
     with pytest.raises(ValueError, match="takes no counts"):
         report(logits, labels, counts=np.ones(1000))
 
