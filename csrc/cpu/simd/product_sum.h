@@ -66,18 +66,19 @@ struct StripPair {
 FASTCAL_APART inline double add_aligned_pairs(const ProductSumWork& work, const StripPair& pair,
                                               float* exponents) {
   double total = 0;
-  for (int at = 0; at < kSquare; at += kFloatLanes) {
-    const int64_t i = pair.row + at / kStrip, first = pair.column + at % kStrip;
-    const Vec<float> exponent = load(exponents + at);
-    Mask<float> aligned = work.lengths[i] * load(work.lengths + first) > work.product_limit;
-    if (!work.offsets) {
-      aligned &=
-          exponent + work.half_squares[i] + load(work.half_squares + first) > work.product_limit;
+  for (int64_t i = pair.row; i < pair.row + kStrip; ++i, exponents += kStrip) {
+    uint64_t aligned = 0;
+    FASTCAL_UNROLL
+    for (int j = 0; j < kStrip; j += kFloatLanes) {
+      Vec<float> bound = work.lengths[i] * load(work.lengths + pair.column + j);
+      const Vec<float> squares = work.half_squares[i] + load(work.half_squares + pair.column + j);
+      if (!work.offsets) bound = at_most(bound, load(exponents + j) + squares);
+      aligned |= lane_bits<float>(bound > work.product_limit) << j;
     }
-    store(exponents + at, aligned ? splat<Vec<float>>(-kInfinity) : exponent);
-    for (uint64_t lanes = lane_bits<float>(aligned); lanes; lanes &= lanes - 1) {
-      const int64_t j = first + __builtin_ctzll(lanes);
-      if (i != j) total += add_aligned_pair(work, i, j);
+    for (; aligned; aligned &= aligned - 1) {
+      const int j = __builtin_ctzll(aligned);
+      exponents[j] = -float(kInfinity);
+      if (i != pair.column + j) total += add_aligned_pair(work, i, pair.column + j);
     }
   }
   return total;
