@@ -82,24 +82,25 @@ def test_not_finite(engine_device, rows, value):
 
 def many_rows(kind):
     """Enough of them, with enough classes, that pairs are first screened by rounded products."""
-    rows, dim = 701, 151 if kind == "signed" else 48
+    rows, dim = 701, 48
     if kind == "signed":
-        return torch.randn(rows, dim) * torch.rand(rows, 1)
-    if kind in ("peaked", "nearly uniform", "copies"):
-        probs = forecasts(rows, dim, 0.01 if kind == "nearly uniform" else 2)[0]
-        return probs[torch.randint(40, (rows,))] if kind == "copies" else probs
+        return torch.randn(rows, 151) * torch.rand(rows, 1)
     if kind == "opposite":  # half of the squared distances are as large as the integers allow
-        points = torch.ones(rows, dim) * torch.linspace(0.9, 1, rows)[:, None]
-        return points * (-1) ** torch.arange(rows)[:, None]
-    # Points on a diagonal round alike on every axis, which moves a distance as far as it can move.
-    points = torch.rand(rows, 1).expand(rows, dim).clone()
-    points[0] = {"coarse": 300, "too coarse": 1e5}[kind]
-    return points
+        lengths = torch.linspace(0.9, 1, rows) * (-1) ** torch.arange(rows)
+        return lengths[:, None] * torch.ones(dim)
+    probs = forecasts(rows, dim, 0.01 if kind == "nearly uniform" else 2)[0]
+    return probs[torch.randint(40, (rows,))] if kind == "copies" else probs
 
 
 @pytest.mark.parametrize("scale", [1, 1e-30])
-@pytest.mark.parametrize(
-    "kind", ["signed", "peaked", "nearly uniform", "copies", "opposite", "coarse", "too coarse"]
-)
+@pytest.mark.parametrize("kind", ["signed", "opposite", "peaked", "nearly uniform", "copies"])
 def test_many_rows_of_many_classes(cpu_kernels, kind, scale):
     assert_exact(many_rows(kind) * scale, "cpu", torch.float32)
+
+
+@pytest.mark.parametrize("outlier", [45, 60, 75, 95, 1e5])
+def test_an_outlier_makes_the_rounding_coarse(cpu_kernels, outlier):
+    """Points on a diagonal round alike on every axis, which moves a distance the furthest."""
+    points = torch.rand(600, 1).repeat(1, 200)
+    points[0] = outlier
+    assert_exact(points, "cpu", torch.float32)

@@ -79,16 +79,18 @@ def test_nearly_equal_rows(cpu_kernels, shape, spread):
 @pytest.mark.parametrize("distance", [2, 5, 50])
 def test_nearly_uniform_rows_and_a_cluster_far_from_them(cpu_kernels, distance):
     """It lies that many bandwidths away, and its roundings all go one way."""
-    probs, labels = forecasts(230, 127, spread=0.005)
-    probs[::12], labels[::12] = 1 / 127, 1
-    probs[::12, 0] += distance * 5e-4
-    probs[::12, 1:] -= distance * 5e-4 / 126
+    probs, labels = forecasts(230, 127, spread=0.001)
+    probs[::20], labels[::20] = 1 / 127, 1
+    probs[::20, 0] += distance * 5e-4
+    probs[::20, 1:] -= distance * 5e-4 / 126
     assert_close_without_floor(probs, labels, bandwidth=5e-4)
 
 
 def test_nearly_equal_rows_that_are_confident_and_right(cpu_kernels):
     """Their residuals are far shorter than their mean."""
-    assert_close_without_floor(*confident(100, 12, 12, among=1))
+    logits = 0.3 * torch.randn(100, 12)
+    logits[:, 0] = 9
+    assert_close_without_floor(logits.softmax(1), torch.zeros(100, dtype=torch.int64))
 
 
 @pytest.mark.parametrize("spread", [2, 0.05])
