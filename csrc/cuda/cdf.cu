@@ -8,27 +8,9 @@ constexpr int64_t kMostBlocks = 4096;  // few enough that a launch with nothing 
 constexpr int64_t kLeastBlocks = 256;  // tiles shrink to give this many
 constexpr int kLabelRun = 16 * kBlock;
 
-// Hands out 0, 1, 2 and so on to the blocks of a grid, in the order in which they ask.
-class Tickets {
- public:
-  FASTCAL_DEVICE explicit Tickets(unsigned long long* counter) : counter_(counter) {}
-
-  FASTCAL_DEVICE void request() {
-    if (threadIdx.x == 0) ticket_ = unsigned(atomicAdd(counter_, 1ull));
-  }
-
-  // The block must pass a barrier between two calls.
-  FASTCAL_DEVICE unsigned receive() const {
-    __shared__ unsigned ticket;
-    if (threadIdx.x == 0) ticket = ticket_;
-    __syncthreads();
-    return ticket;
-  }
-
- private:
-  unsigned long long* const counter_;
-  unsigned ticket_ = 0;
-};
+// Gives 0, 1, 2 and so on, in the order in which threads ask. Unlike atomicAdd, which the compiler
+// shares among a warp, this does not wait for the answer until it is used.
+FASTCAL_DEVICE unsigned take_ticket(unsigned* counter) { return atomicInc(counter, ~0u); }
 
 FASTCAL_DEVICE int count_ignored(const CdfProblem& problem, int64_t run) {
   const int64_t* labels = problem.labels + run * kLabelRun;
@@ -46,8 +28,11 @@ FASTCAL_DEVICE int64_t count_ignored(const CdfArgs& args) {
   if (runs <= 1) return count_ignored(args.problem, 0);
   constexpr int kCountBits = 40;  // the bits above count the finished runs
   unsigned long long* counted = &args.counters->labels_counted;
-  Tickets tickets(&args.counters->label_runs);
-  for (unsigned run; tickets.request(), (run = tickets.receive()) < runs;) {
+  for (;;) {
+    __shared__ unsigned run;
+    if (threadIdx.x == 0) run = take_ticket(&args.counters->label_runs);
+    __syncthreads();  // all see the ticket; the count's own barriers come before the next
+    if (run >= runs) break;
     const int ignored = count_ignored(args.problem, run);
     if (threadIdx.x == 0) atomicAdd(counted, (1ull << kCountBits) + ignored);
   }
@@ -74,9 +59,17 @@ FASTCAL_DEVICE void write_total(const CdfArgs& args, double sum, double weight) 
   *static_cast<T*>(args.outputs.weight) = T(weight);
 }
 
+// Before sm_80, shared memory has no room for a third.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+template <class T>
+constexpr int kResidentBlocks = sizeof(T) == 4 ? 3 : 2;
+#else
+template <class T>
+constexpr int kResidentBlocks = sizeof(T) == 4 ? 2 : 1;
+#endif
+
 template <class T, Pass Kind>
-__global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 3 : 1)
-    cdf_kernel(const __grid_constant__ CdfArgs args) {
+__global__ void __launch_bounds__(kBlock, kResidentBlocks<T>) cdf_kernel(const CdfArgs args) {
   constexpr bool kMayHaveTotal = Kind == Pass::kValues || Kind == Pass::kLossGradient;
   const CdfProblem& problem = args.problem;
   const CdfGradients& gradients = args.gradients;
@@ -95,23 +88,29 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 4 ? 3 : 1)
     weight = T(share);
   }
 
-  RowLosses<T> losses(args, weight);
-  DirectTile<T, Kind> direct(args, shared, losses);
+  // Blocks take narrow tiles in turn, which fixes the order of a total, and wide ones by ticket.
   const Tiling& tiling = args.tiling;
   const bool is_wide = tiling.parts > 1;
-  Tickets tickets(is_wide ? &args.counters->tiles : nullptr);
-  if (is_wide) tickets.request();
-  for (unsigned index = blockIdx.x;; index += gridDim.x) {
-    if (is_wide) index = tickets.receive();
-    if (index >= tiling.count) break;
-    const int64_t first_row = is_wide ? index / tiling.parts : int64_t{index} * tiling.rows;
-    const int part = is_wide ? index % tiling.parts : 0;
+  __shared__ unsigned index;
+  __shared__ typename RowLosses<T>::Memory loss_memory;
+  if (threadIdx.x == 0) index = is_wide ? take_ticket(&args.counters->tiles) : blockIdx.x;
+  RowLosses<T> losses(args, loss_memory, weight);
+  __syncthreads();  // the index and the weight are there
+  DirectTile<T, Kind> direct(args, shared, losses);
+  while (index < tiling.count) {
+    unsigned next = index;
+    const int64_t first_row = is_wide ? next / tiling.parts : int64_t{next} * tiling.rows;
+    const int part = is_wide ? next % tiling.parts : 0;
     direct.normalise(first_row, part);
-    if (is_wide) tickets.request();  // Any sooner, and others might wait for a part that it holds.
-    direct.finish(Tile<T>(problem, tiling, first_row, part));
+    // Any sooner, and other blocks might wait for the part that this ticket stands for.
+    if (threadIdx.x == 0) next = is_wide ? take_ticket(&args.counters->tiles) : next + gridDim.x;
+    const Tile<T> tile(problem, tiling, first_row, part);
+    direct.write(tile);
+    if (threadIdx.x == 0) index = next;
+    direct.finish(tile);
   }
   if (kMayHaveTotal && args.outputs.total) {
-    write_total<T>(args, losses.sum, threadIdx.x == 0 ? total_weight : 0);
+    write_total<T>(args, losses.own_sum(), total_weight);
   }
 }
 

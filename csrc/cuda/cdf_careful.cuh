@@ -10,10 +10,27 @@ struct CarefulTerm {
   double log_cdf, slope[kMaxParams];
 };
 
+static __device__ __noinline__ CarefulTerm careful_formula(int index, bool raw, double t0,
+                                                           double first, double second,
+                                                           double third) {
+  const double given[kMaxParams] = {first, second, third};
+  CarefulTerm padded{};
+  visit_family(Families{}, index, [&](auto family) {
+    using Family = decltype(family);
+    double own[Family::kParams];
+    FASTCAL_UNROLL
+    for (int k = 0; k < Family::kParams; ++k) own[k] = given[k];
+    const auto term = cdf_term<Family>(own, raw, t0);
+    padded.log_cdf = log_cdf(term);
+    FASTCAL_UNROLL
+    for (int k = 0; k < Family::kParams; ++k) padded.slope[k] = term.slope[k];
+  });
+  return padded;
+}
+
 template <class T>
-__device__ __noinline__ CarefulTerm careful_term(const CdfProblem& problem, int64_t row,
-                                                 int column) {
-  double given[kMaxParams] = {};
+FASTCAL_DEVICE CarefulTerm careful_term(const CdfProblem& problem, int64_t row, int column) {
+  T given[kMaxParams] = {};
   FASTCAL_UNROLL_ON_DEVICE
   for (int k = 0; k < kMaxParams; ++k) {
     const Matrix matrix = problem.params[k];
@@ -22,18 +39,7 @@ __device__ __noinline__ CarefulTerm careful_term(const CdfProblem& problem, int6
       given[k] = widen(static_cast<decltype(stored)*>(matrix.data)[row * matrix.stride + column]);
     });
   }
-  CarefulTerm padded{};
-  visit_family(Families{}, problem.family, [&](auto family) {
-    using Family = decltype(family);
-    double own[Family::kParams];
-    FASTCAL_UNROLL
-    for (int k = 0; k < Family::kParams; ++k) own[k] = given[k];
-    const auto term = cdf_term<Family>(own, problem.raw, double{T(problem.t0)});
-    padded.log_cdf = log_cdf(term);
-    FASTCAL_UNROLL
-    for (int k = 0; k < Family::kParams; ++k) padded.slope[k] = term.slope[k];
-  });
-  return padded;
+  return careful_formula(problem.family, problem.raw, T(problem.t0), given[0], given[1], given[2]);
 }
 
 // The whole block calls this, and each group of threads takes its own row if that `is_wanted`.

@@ -40,7 +40,7 @@ class DirectTile {
   FASTCAL_DEVICE DirectTile(const CdfArgs& args, TileMemory<T, Kind>& shared, RowLosses<T>& losses)
       : args_(args), problem_(args.problem), shared_(shared), losses_(losses) {}
 
-  // Leaves `held_` and the shared memory ready for `finish`.
+  // Leaves `held_` and the shared memory ready for `write` and `finish`.
   FASTCAL_DEVICE void normalise(int64_t first_row, int own_part) {
     for (int part = own_part, polls = kPatientPolls;; polls = 0) {
       const Tile<T> tile(problem_, args_.tiling, first_row, part);
@@ -52,11 +52,15 @@ class DirectTile {
     }
   }
 
-  // Writes all results. Those of rows that need the careful way are overwritten.
-  FASTCAL_DEVICE void finish(const Tile<T>& tile) {
+  // Writes each class's result. Those in rows that need the careful way will be overwritten.
+  FASTCAL_DEVICE void write(const Tile<T>& tile) {
     // Of a wide row, another block may be writing the careful results already.
     const bool is_skipped = args_.tiling.parts > 1 && !is_direct(shared_.rows[0].sum);
-    if (!is_skipped && (Kind != Pass::kValues || !is_loss())) write(tile);
+    if (!is_skipped && (Kind != Pass::kValues || !is_loss())) write_slots(tile);
+  }
+
+  // Records the losses, passes a barrier and takes the careful rows.
+  FASTCAL_DEVICE void finish(const Tile<T>& tile) {
     bool has_careful_rows = false;
     for (int row = threadIdx.x; row < tile.rows; row += kBlock) {
       const RowTerms<T> terms = shared_.rows[row];
@@ -105,8 +109,8 @@ class DirectTile {
     }
     for_each_param([&](int k) { tile.request(problem_.params[k], held_[k]); });
     if constexpr (Kind == Pass::kClassGradient) {
-      const Matrix given = args_.gradients.upstream;
-      tile.request({given.data, given.stride, kDtypeOf<T>}, upstream);
+      tile.request({args_.gradients.upstream.data, args_.gradients.upstream.stride, kDtypeOf<T>},
+                   upstream);
     }
     if (is_nll()) read_labels(tile);
     for_each_param([&](int k) { tile.receive(problem_.params[k], held_[k]); });
@@ -208,7 +212,7 @@ class DirectTile {
     }
   }
 
-  FASTCAL_DEVICE void write(const Tile<T>& tile) {
+  FASTCAL_DEVICE void write_slots(const Tile<T>& tile) {
     tile.for_each_slot([&](int slot) {
       const int at = own_place(slot);
       const RowTerms<T> terms = shared_.rows[tile.row_of(slot)];

@@ -16,7 +16,8 @@ enum class Pass {
 };
 
 struct Counters {
-  unsigned long long arrivals, tiles, label_runs, labels_counted;
+  unsigned long long arrivals, labels_counted;
+  unsigned tiles, label_runs;
 };
 
 struct CdfArgs {
@@ -56,11 +57,20 @@ struct Higher {
 template <class T>
 class RowLosses {
  public:
-  double sum = 0;  // of this thread's
+  // In shared memory, since registers are short.
+  struct Memory {
+    double sums[kBlock];  // of each thread's losses
+    T weight;             // a row's share of a reduced loss, and otherwise 1
+  };
 
-  // `weight` is a row's share of a reduced loss, and otherwise 1.
-  FASTCAL_DEVICE RowLosses(const CdfArgs& args, T weight) : args_(args), weight_(weight) {}
+  // The whole block must call this, and then pass a barrier.
+  FASTCAL_DEVICE RowLosses(const CdfArgs& args, Memory& shared, T weight)
+      : args_(args), shared_(shared) {
+    shared.sums[threadIdx.x] = 0;
+    if (threadIdx.x == 0) shared.weight = weight;
+  }
 
+  FASTCAL_DEVICE double own_sum() const { return shared_.sums[threadIdx.x]; }
   FASTCAL_DEVICE bool is_wanted() const { return args_.outputs.values || args_.outputs.total; }
 
   // The label's column, or 0 if it has none.
@@ -95,7 +105,8 @@ class RowLosses {
 
   FASTCAL_DEVICE T upstream(int64_t row) const {
     const Matrix given = args_.gradients.upstream;
-    return given.data ? static_cast<const T*>(given.data)[row * given.stride] * weight_ : weight_;
+    const T scale = given.data ? static_cast<const T*>(given.data)[row * given.stride] : 1;
+    return scale * shared_.weight;
   }
 
   FASTCAL_DEVICE T gap(int64_t row, T confidence) const {
@@ -110,11 +121,11 @@ class RowLosses {
   FASTCAL_DEVICE void record(int64_t row, T loss) {
     if (args_.outputs.values) static_cast<T*>(args_.outputs.values)[row] = loss;
     if (args_.tiling.parts > 1 && args_.losses) args_.losses[row] = loss;
-    sum += loss;
+    shared_.sums[threadIdx.x] += loss;
   }
 
   const CdfArgs& args_;
-  const T weight_;
+  Memory& shared_;
 };
 
 }  // namespace fastcal::cuda

@@ -52,7 +52,7 @@ struct Tile {
 
   int64_t first_row;
   int first_column, rows, columns, size;
-  unsigned row_multiplier;
+  unsigned row_multiplier, thread;
 
   FASTCAL_DEVICE Tile(const CdfProblem& problem, const Tiling& tiling, int64_t row, int part)
       : first_row(row),
@@ -60,11 +60,16 @@ struct Tile {
         rows(int(at_most<int64_t>(problem.rows - row, tiling.rows))),
         columns(at_most(int(problem.classes) - first_column, kTileSize<T>)),
         size(rows * columns),
-        row_multiplier(tiling.row_multiplier) {}
+        row_multiplier(tiling.row_multiplier),
+        thread(threadIdx.x) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+r"(thread));  // Otherwise each slot's index would keep a register for good.
+#endif
+  }
 
   // A slot past the tile repeats its last element to the same result, so no access is conditional.
   FASTCAL_DEVICE unsigned element(int slot) const {
-    return at_most<unsigned>(slot * kBlock + threadIdx.x, size - 1);
+    return at_most<unsigned>(slot * kBlock + thread, size - 1);
   }
   FASTCAL_DEVICE unsigned row_of(int slot) const {
     return element(slot) * row_multiplier >> kRowShift;

@@ -16,14 +16,21 @@ from torch import Tensor
 
 from fastcal import reference
 from fastcal._core import computable
-from fastcal.ops._fused import FusedOp, Shortcut, Signature, address, is_last_backward, kernels_for
+from fastcal.ops._fused import (
+    DTYPES,
+    FusedOp,
+    Shortcut,
+    Signature,
+    address,
+    is_last_backward,
+    kernels_for,
+)
 from fastcal.reference import FAMILIES
 
 # In the order of csrc/cdf_problems.h and csrc/math/families.h.
 _READOUTS = {"probs": 0, "log_probs": 1, "nll": 2, "penalty": 3}
 _FAMILY_INDEX = {name: index for index, name in enumerate(FAMILIES)}
 _LOSSES = ("nll", "penalty")
-_DTYPES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
 _HALVES = (torch.bfloat16, torch.float16)
 
 Matrix = tuple[int, int, int]
@@ -52,7 +59,7 @@ def _matrices(tensors: Sequence[Tensor], blocks: int) -> list[Matrix]:
     """The address, row stride and type of each of the tensors' ``blocks`` equal runs of columns."""
     matrices = []
     for tensor in tensors:
-        start, width, dtype = tensor.data_ptr(), tensor.shape[-1], _DTYPES[tensor.dtype]
+        start, width, dtype = tensor.data_ptr(), tensor.shape[-1], DTYPES.index(tensor.dtype)
         stride = width if tensor.is_contiguous() else tensor.stride(0)
         matrices.append((start, stride, dtype))
         for block in range(1, blocks):
@@ -150,9 +157,9 @@ def _backward(
         above = _matrices([upstream], 1)[0]
     elif reduction == "none":
         upstream = upstream.contiguous()
-        above = upstream.data_ptr(), 1, _DTYPES[upstream.dtype]
+        above = upstream.data_ptr(), 1, DTYPES.index(upstream.dtype)
     else:
-        above, weight = (upstream.data_ptr(), 0, _DTYPES[upstream.dtype]), state
+        above, weight = (upstream.data_ptr(), 0, DTYPES.index(upstream.dtype)), state
     kernels, context = kernels_for(upstream)
     below, is_held = _matrices(gradients, _blocks(family, raw)), unit_gradient is not None
     kernels.cdf_backward(
@@ -177,7 +184,7 @@ def _probs_with_factors(params: Sequence[Tensor], family: str, t0: float) -> Sho
         matrices = []
         for tensor in tensors:
             if tensor.is_contiguous():
-                matrices.append((tensor.data_ptr(), classes, _DTYPES[tensor.dtype]))
+                matrices.append((tensor.data_ptr(), classes, DTYPES.index(tensor.dtype)))
             else:
                 alive.append(_as_rows(tensor))
                 matrices += _matrices(alive[-1:], 1)

@@ -51,7 +51,7 @@ def _compare(name: str, op: Callable[..., Tensor], device: torch.device, *inputs
 
 
 def _check_cdf(device: torch.device) -> None:
-    for rows, classes in (70, 5), (3, 100), (2, 2001):
+    for rows, classes in (70, 5), (30, 100), (2, 2101):  # one block, several, and rows in parts
         raw, labels = _logits(rows, 3 * classes)
         theta, sigma, kappa = raw.chunk(3, 1)
         params = theta, sigma.sigmoid() + 0.5, kappa.sigmoid() + 0.5

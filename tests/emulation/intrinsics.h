@@ -1,4 +1,4 @@
-// Stands in for the instructions that are less exact than the host's arithmetic.
+// Stands in for the instructions that the CDF kernels take.
 #pragma once
 
 #include <math.h>
@@ -6,7 +6,11 @@
 #include <cstdint>
 #include <cstring>
 
-#define __grid_constant__
+inline unsigned atomicInc(unsigned* target, unsigned most) {
+  const unsigned old = *target;
+  *target = old >= most ? 0 : old + 1;
+  return old;
+}
 
 namespace emulation {
 
