@@ -40,7 +40,7 @@ struct CdfOutputs {
   void* total;   // [1] or null: the sum of the rows' losses, times *weight
   void* weight;  // [1], with total: 1 / rows counted for a mean, otherwise 1
   bool mean;
-  void* factors;  // null, or as `values` for kProbs on the CPU: what shortens the backward pass
+  void* factors;  // null, or as `values` for kProbs: what shortens the CPU's backward pass
 };
 
 struct CdfGradients {

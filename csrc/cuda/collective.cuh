@@ -25,15 +25,6 @@ struct alignas(16) Pack {
   T at[Count];
 };
 
-// An assignment would be merged with the stores of a neighbouring branch, 4 bytes at a time.
-template <class T, int Count>
-FASTCAL_DEVICE void store_wide(T* target, const Pack<T, Count>& pack) {
-  FASTCAL_UNROLL
-  for (int part = 0; part < int(sizeof pack / sizeof(uint4)); ++part) {
-    __stwb(reinterpret_cast<uint4*>(target) + part, reinterpret_cast<const uint4*>(&pack)[part]);
-  }
-}
-
 // The shared memory that the launch asked for.
 template <class T>
 FASTCAL_DEVICE T* dynamic_shared() {
@@ -96,11 +87,6 @@ FASTCAL_DEVICE T reduce_group(T value, int group, Op op) {
   for (int warp = 1; warp < group / kWarp; ++warp) value = op(value, by_warp[first + warp]);
   __syncthreads();  // every warp has read, before the next call writes
   return value;
-}
-
-// True for all threads that reduce_group ties together, if it is true for one of them.
-FASTCAL_DEVICE bool any_in_step(bool value, int group) {
-  return group <= kWarp ? __any_sync(kWholeWarp, value) : __syncthreads_or(value);
 }
 
 // True in the last of `blocks` blocks to call it, which then sees what the others' atomics did.

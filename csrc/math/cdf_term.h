@@ -24,7 +24,7 @@ struct CdfTerm {
 };
 
 // A family gives its CDF in two steps around one exponential, `argument` and `cdf`, and then its
-// `slopes`. The CPU runs each step along a whole tile, since short loops keep more operations in
+// `slopes`. The CPU runs each step along many classes, since short loops keep more operations in
 // flight than a long one.
 template <class V>
 struct CdfArgument {

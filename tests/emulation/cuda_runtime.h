@@ -51,7 +51,6 @@ void require(bool condition, const char* otherwise);
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
-inline void __stwb(uint4* target, uint4 value) { *target = value; }
 inline uint4 __ldg(const uint4* source) { return *source; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return unsigned((uint64_t{high} << 32 | low) >> shift % 32);
