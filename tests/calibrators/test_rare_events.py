@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit, rel_entr, softmax
 from support import draw_labels
 
-from fastcal import calibrate
+from fastcal import calibrate, load
 from fastcal.calibrators import Auto
 from fastcal.calibrators.linear import ShrunkPlatt
 from fastcal.calibrators.selection import _auto
@@ -154,3 +154,28 @@ def test_clusters_of_unlike_risk_lose_nothing(classes):
     logits[:, -1] -= 1.2
     total = calibrate(logits, labels, from_logits=True, clusters=sites).predict_proba(logits).sum(0)
     assert total[-1] == pytest.approx((labels == classes - 1).sum(), rel=0.1)
+
+
+def test_events_above_the_last_kept_negative_are_not_taken_as_certain():
+    new, found = events(99)[0], []
+    for seed in range(12):
+        truth, labels = events(seed, 20_000)
+        kept = (labels == 1) | (np.arange(20_000) % 50 == 0)
+        rows, weights = (truth[kept] / 3, labels[kept]), np.where(labels, 1, 50)[kept]
+        fits = (calibrate(*rows, x, sample_weight=weights) for x in ("auto", "platt"))
+        found.append([excess(fit, new / 3, new) for fit in fits])
+    ours, platts = np.mean(found, 0)
+    assert ours < 1.1 * platts  # So few samples know the ratio to about a tenth.
+
+
+def test_one_rare_class_is_mended_without_disturbing_the_others(tmp_path):
+    random = np.random.default_rng(0)
+    logits = random.normal([0, 0, 0, 0, -4.3], 1, (10_000, 5))
+    truth, scores = softmax(logits, 1), softmax(logits + np.log([1, 1, 1, 1, 9]), 1)
+    labels = draw_labels(truth, random)
+    auto, platt = (calibrate(scores[:5000], labels[:5000], x) for x in ("auto", "platt"))
+    auto.save(tmp_path / "auto")
+    auto = load(tmp_path / "auto")
+    ours, platts = (rel_entr(truth, x.predict_proba(scores))[5000:].sum() for x in (auto, platt))
+    assert ours < platts
+    assert auto.rare_classes_ == [4]

@@ -23,7 +23,7 @@ from fastcal.calibrators.base._estimator import ESTIMATORS
 CASES = Path(__file__).parents[1] / "cases"
 FOLDER = CASES / f"calibrators_format_{_storage.FORMAT_VERSION}"
 OURS = {name for name, kind in ESTIMATORS.items() if kind.__module__.startswith("fastcal")}
-METHODS = sorted(OURS - {"shrunk_platt"} | {"auto-rare"})  # the one is a part of the other
+METHODS = sorted(OURS - {"shrunk_platt", "rare_lines"} | {"auto-rare"})  # those two are its parts
 
 
 def predict(estimator, inputs):

@@ -22,5 +22,6 @@ from fastcal.calibrators.base._scores import (
 )
 from fastcal.calibrators.base._weights import (
     as_counts,
+    typical_weights,
     with_relative_weights,
 )

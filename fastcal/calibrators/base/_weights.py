@@ -16,9 +16,17 @@ def as_counts(weights: Tensor, observations: int | None = None) -> Tensor:
     return weights / min(mean * len(weights) / (observations or len(weights)), 1)
 
 
+def typical_weights(rows: Predictions) -> Tensor:
+    """The weight of a typical observation of each label [C]. One that is absent gets the least."""
+    squares, totals = (
+        rows.labels.bincount(x, rows.classes) for x in (rows.square_weights, rows.row_weights)
+    )
+    typical = squares / totals
+    return typical.where(totals > 0, typical[totals > 0].min())
+
+
 def with_relative_weights(rows: Predictions) -> Predictions:
     """Scales the weights so that a typical observation of the lightest label counts once."""
     if rows.weights is None:
         return rows
-    squares, totals = (rows.labels.bincount(x) for x in (rows.square_weights, rows.weights))
-    return rows.replace(weights=rows.weights / (squares / totals)[totals > 0].min())
+    return rows.replace(weights=rows.weights / typical_weights(rows).min())

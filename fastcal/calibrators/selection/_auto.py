@@ -34,11 +34,9 @@ from fastcal.calibrators.base import (
 )
 from fastcal.calibrators.selection._candidates import (
     Plan,
-    is_wide,
     named,
     needs_no_widening,
     plan,
-    rare_classes,
     rare_event,
 )
 from fastcal.calibrators.selection._cross_validation import (
@@ -49,7 +47,13 @@ from fastcal.calibrators.selection._cross_validation import (
     sample_size,
 )
 from fastcal.calibrators.selection._order import least_logs
-from fastcal.calibrators.selection._rare_classes import rare_lines, rare_tables, rescaled
+from fastcal.calibrators.selection._rare_classes import (
+    is_wide,
+    rare_classes,
+    rare_lines,
+    rare_tables,
+    rescaled,
+)
 from fastcal.calibrators.selection._stacking import SCORINGS
 from fastcal.calibrators.solvers import MOST_KEPT
 from fastcal.metrics import with_copies
@@ -121,7 +125,7 @@ class Auto(Calibrator, name="auto"):
         weights_: By name, the share of each calibrator in the blend.
         calibrators_: By name, those calibrators, fitted on all rows.
         cv_scores_: By name, the cross-validated score of each candidate that could be fitted.
-        rare_classes_: Those of many classes that are rescaled after the blend.
+        rare_classes_: Those of many classes that got a line of their own.
 
     Example:
         >>> print(fastcal.calibrate([0.9, 0.2], [1, 0]).summary())
@@ -238,13 +242,15 @@ class Auto(Calibrator, name="auto"):
         self._lines_ = rare_lines(tables, classes, rows.classes)
         if rescaled := self.rare_classes_:
             self._reason_ = self._reason_.replace(_LEFT_ALONE, " That could be noise.") + (
-                f" Then {counted(len(rescaled), 'rare class', 'rare classes')} got a line of "
+                f" {counted(len(rescaled), 'rare class', 'rare classes')} got a line of "
                 f"their own: {shortened(', '.join(map(visible, rescaled)), 200)}."
             )
 
     @property
     def rare_classes_(self) -> list[Any]:
-        return [] if self._lines_ is None else self.classes_[self._lines_[1] != 0].tolist()
+        first = getattr(self.calibrators_.get("rare_lines"), "lines_", None)
+        biases = [lines[1] for lines in (first, self._lines_) if lines is not None]
+        return self.classes_[np.any(biases, 0)].tolist() if biases else []
 
     def summary(self) -> str:
         """A table of what was tried, and the reason for the choice."""

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from fastcal._core import Predictions, Seed, check_choice
 from fastcal.calibrators.base import Calibrator, Identity, has_label_on_zero
@@ -20,10 +19,11 @@ from fastcal.calibrators.linear import (
 )
 from fastcal.calibrators.selection._by_name import make, names
 from fastcal.calibrators.selection._order import asks_for_reversal
+from fastcal.calibrators.selection._rare_classes import FEWEST_FOR_RARITY, is_wide, rare_classes
+from fastcal.calibrators.selection._rare_lines import RareLines
 
 _MAX_MATRIX_CLASSES = 200  # past that, its penalty leaves next to nothing off the diagonal
-_MAX_WIDENED_CLASSES = 5000
-_RARE_SHARE, _FEWEST_FOR_RARITY = 0.08, 50
+_FEW_RARE = 0.25  # of the weight
 _TELLING_DEVIANCE = 4.6  # which one calibrated model in ten reaches
 
 
@@ -36,22 +36,9 @@ class Plan(NamedTuple):
     deviance: float = 0.0  # of two classes' scores as they are, against their best line
 
 
-def is_wide(rows: Predictions) -> bool:
-    """Whether the rows are too wide for any method to widen enough of them to choose on."""
-    return rows.classes > _MAX_WIDENED_CLASSES
-
-
 def needs_no_widening(rows: Predictions, calibrators: Iterable[Calibrator]) -> bool:
     """Whether the rows are wide, and the row pass alone can fit and score the calibrators."""
     return is_wide(rows) and all(isinstance(x, (Identity, TemperatureScaling)) for x in calibrators)
-
-
-def rare_classes(rows: Predictions) -> Tensor:
-    """Those with a small share of the weight. A few rows cannot show that any is rare."""
-    shares = rows.labels.bincount(rows.weights, rows.classes) / rows.total
-    fewest = max(_FEWEST_FOR_RARITY, 5 * rows.classes)
-    is_judged = rows.observations >= fewest and not is_wide(rows)
-    return torch.nonzero((shares < _RARE_SHARE) & is_judged)[:, 0]
 
 
 def rare_event(rows: Predictions) -> int | None:
@@ -98,6 +85,14 @@ def _suited(rows: Predictions, may_reverse: bool) -> dict[str, Calibrator]:
     return {name: calibrator for name, (calibrator, suits) in conditions.items() if suits}
 
 
+def _has_odd_rare_class(rows: Predictions) -> bool:
+    """Whether a few classes are rare and one is off. Larger maps would overfit in mending it."""
+    if not 0 < rows.mean(torch.isin(rows.labels, rare_classes(rows))) < _FEW_RARE:
+        return False
+    (fitted := RareLines(from_logits=rows.from_logits))._fit_rows(rows)
+    return bool(fitted.lines_[1].any())
+
+
 def named(
     methods: Sequence[str | Calibrator], rows: Predictions, random_state: Seed
 ) -> dict[str, Calibrator]:
@@ -130,9 +125,15 @@ def plan(
     if candidates is not None:
         return Plan(fallbacks | candidates, scoring, keeps_argmax)
     if rows.classes > 2:
+        if (
+            not keeps_argmax
+            and "smoothed_identity" not in fallbacks
+            and _has_odd_rare_class(sample)
+        ):
+            fallbacks = {"rare_lines": RareLines()} | fallbacks
         return Plan(fallbacks | _suited(rows, False), scoring, keeps_argmax)
     keeps_order, deviance = not asks_for_reversal(sample), 0.0
-    if not keeps_argmax and rows.observations >= _FEWEST_FOR_RARITY:
+    if not keeps_argmax and rows.observations >= FEWEST_FOR_RARITY:
         line = ShrunkPlatt(rising=keeps_order)
         (fitted := line._blank())._fit_rows(sample)
         # Cross-validation needs far more rows than the likelihood to see that a line helps.

@@ -13,9 +13,14 @@ from fastcal.calibrators.base import (
     dealt,
     with_relative_weights,
 )
-from fastcal.calibrators.selection._candidates import Plan, named, plan, rare_classes, rare_event
+from fastcal.calibrators.selection._candidates import Plan, named, plan, rare_event
 from fastcal.calibrators.selection._cross_validation import Folds, choose
-from fastcal.calibrators.selection._rare_classes import rare_lines, rare_tables, rescaled
+from fastcal.calibrators.selection._rare_classes import (
+    rare_classes,
+    rare_lines,
+    rare_tables,
+    rescaled,
+)
 from fastcal.calibrators.selection._stacking import Forecasts, Gain
 
 _Z = 1.959964

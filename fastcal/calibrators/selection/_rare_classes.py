@@ -15,8 +15,23 @@ from fastcal._core import Array, Predictions, to_host
 from fastcal.calibrators.binning import log_odds
 from fastcal.calibrators.linear import Table, design_effects, shrunk_lines
 
+_RARE_SHARE, FEWEST_FOR_RARITY = 0.08, 50
+_MAX_WIDENED_CLASSES = 5000
 _LIMIT = 40.0  # on log-odds, so that a rounded zero has no great leverage
 _LEVEL = 0.1  # the chance that any class of a calibrated model is rescaled
+
+
+def is_wide(rows: Predictions) -> bool:
+    """Whether the rows are too wide for any method to widen enough of them to choose on."""
+    return rows.classes > _MAX_WIDENED_CLASSES
+
+
+def rare_classes(rows: Predictions) -> Tensor:
+    """Those with a small share of the weight. A few rows cannot show that any is rare."""
+    shares = rows.labels.bincount(rows.weights, rows.classes) / rows.total
+    fewest = max(FEWEST_FOR_RARITY, 5 * rows.classes)
+    is_judged = rows.observations >= fewest and not is_wide(rows)
+    return torch.nonzero((shares < _RARE_SHARE) & is_judged)[:, 0]
 
 
 def rare_tables(

@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from fastcal._core import Array, Predictions, to_host
+from fastcal.calibrators.base import typical_weights
 from fastcal.ops import row_pass
 
 SCORINGS = ("brier", "nll")
@@ -53,7 +54,12 @@ class Forecasts:
             else:
                 gains = blended.sub_(own).mul_(2)
             ones = own.new_ones(rows.classes)  # a product is quicker than a sum over a short axis
-            return to_host(gains.sub_((own * gains) @ ones[:, None]).square_().mul_(own) @ ones)
+            squares = gains.sub_((own * gains) @ ones[:, None]).square_().mul_(own)
+            # After undersampling, a row of the light label also stands for heavy ones that were
+            # not kept. Its forecast says how many.
+            typical = typical_weights(rows)
+            kept = (own @ (1 / typical)) * typical[rows.labels]
+            return to_host(squares @ typical / kept)
 
         products = None
         if scoring == "brier":
@@ -125,8 +131,7 @@ class Forecasts:
         terms = self.weights * (gains - mean)
         seen = float(terms**2 @ to_host(rows.square_weights / rows.row_weights**2))
         # A small sample may lack the rare wrong rows that a sharper forecast loses on, so the
-        # variance is at least what it would be if the first forecast were right. Weights are
-        # relative, so that such a row might have weighed as little as 1.
+        # variance is at least what it would be if the first forecast were right.
         variance = max(seen, float(self.weights @ self.implied_variance(blend)))
         if rows.clusters is not None and seen > 0:
             sums = np.bincount(to_host(rows.clusters), terms)
