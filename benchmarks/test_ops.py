@@ -160,13 +160,13 @@ def test_smmd_on_real_outputs(race_op, real_logits, source, title, device):
 
 
 @LONG
-@pytest.mark.parametrize("classes", [100, 1000])
-def test_smmd_where_products_would_lose_digits(race, classes):
-    """Rows close to uniform. The peer subtracts their mean, and so keeps its digits."""
+@pytest.mark.parametrize(("classes", "target"), [(100, 5), (1000, 2.5)])
+def test_smmd_on_nearly_uniform_rows(race, classes, target):
+    """The peer subtracts their mean, and so keeps its digits."""
     probs = (0.05 * torch.randn(4096, classes)).softmax(1).requires_grad_()
     inputs = [probs, torch.randint(classes, (4096,))]
     ours = both_passes(fastcal.smmd_loss, inputs)
     centred = functools.partial(peers.smmd_loss, centre=1 / classes)
     assert_same(both_passes(centred, inputs)(), ours())
     work = f"`smmd_loss` 4096 x {classes}, nearly uniform"
-    race("smmd", work, ours, {"eager": both_passes(centred, inputs)})
+    race("smmd", work, ours, {"eager": both_passes(centred, inputs)}, {"eager": target})

@@ -22,19 +22,20 @@ struct Share {
   Points<T> points, residuals;
   PairKernel<T> kernel;
   int part, row_tile, split;
-  T* descent;  // [count][dim] or null
+  T* descent;  // [strip_rows][dim] or null
 
   explicit FASTCAL_DEVICE Share(const SumArgs<T>& args) {
     const PairParts<T>& parts = args.parts;
-    part = int(args.stored.first_strip * parts.splits + blockIdx.x / args.chunks);
-    const int64_t set = part / parts.per_set;
+    const int64_t in_launch = blockIdx.x / args.chunks;
+    part = int(parts.first_strip * parts.splits + in_launch);
+    const int64_t strip = part / parts.splits, set = strip / parts.strips_per_set;
     points = args.sum.points.select(set);
     residuals = args.sum.residuals.select(set);
     kernel = args.sum.kernel_of(set);
-    row_tile = int(part % parts.per_set / parts.splits);
+    row_tile = int(strip % parts.strips_per_set);
     split = int(part % parts.splits);
-    const int64_t start = (set * parts.splits + split) * points.count * points.dim;
-    descent = parts.per_point ? parts.per_point + start : nullptr;
+    descent =
+        parts.per_point ? parts.per_point + in_launch * parts.strip_rows * points.dim : nullptr;
   }
 };
 
@@ -45,7 +46,8 @@ constexpr int kMaxNarrowDim = sizeof(T) == 4 ? 16 : 12;  // more would spill reg
 // How many blocks fit on a multiprocessor with no register spilled.
 template <class T, int Dim>
 constexpr int kResidentNarrow = sizeof(T) == 8 ? 2
-                                : Dim <= 10    ? 5
+                                : Dim <= 8     ? 5
+                                : Dim <= 10    ? 4
                                                : 3;
 
 // Few classes: a thread keeps one row in registers and reads the columns from shared memory.
@@ -118,7 +120,7 @@ __global__ void __launch_bounds__(kNarrowRows, (kResidentNarrow<T, Dim>))
   if (share.descent && row < count) {
     FASTCAL_UNROLL
     for (int axis = 0; axis < Dim; ++axis) {
-      if (axis < dim) share.descent[row * dim + axis] = T(descent[axis][threadIdx.x]);
+      if (axis < dim) share.descent[threadIdx.x * dim + axis] = T(descent[axis][threadIdx.x]);
     }
   }
   args.parts.store(share.part, sum, square_sum, kNarrowRows);
@@ -230,8 +232,8 @@ __global__ void __launch_bounds__(kBlock, 2) tiled_sum_kernel(const SumArgs<T> a
     const int axis = stage * Tile::kAxes + Tile::x();
     FASTCAL_UNROLL
     for (int m = 0; m < Tile::kMicro; ++m) {
-      const int64_t row = first_row + Tile::y() * Tile::kMicro + m;
-      if (row < count && axis < axes)
+      const int row = Tile::y() * Tile::kMicro + m;
+      if (first_row + row < count && axis < axes)
         share.descent[row * dim + first_axis + axis] = descent(stage).at[m];
     }
   }
@@ -241,10 +243,9 @@ __global__ void __launch_bounds__(kBlock, 2) tiled_sum_kernel(const SumArgs<T> a
 template <class T>
 void launch_narrow(const Launcher& launcher, SumArgs<T>& args) {
   const Points<T>& points = args.sum.points;
-  const int64_t strips = std::max<int64_t>(ceil_div(points.count, kNarrowRows), 1),
+  const int64_t strips = points.batch * std::max<int64_t>(ceil_div(points.count, kNarrowRows), 1),
                 dim = points.dim;
-  args.parts = allocate_parts(launcher, args.sum, strips, ceil_div(points.count, kNarrowColumns),
-                              points.batch * strips);
+  args.parts = allocate_parts(launcher, args.sum, kNarrowRows, kNarrowColumns, strips, 1);
   constexpr int kTenOrMore = sizeof(T) == 4 ? 10 : 12;
   const auto kernel = dim == 1    ? narrow_sum_kernel<T, 1>
                       : dim <= 4  ? narrow_sum_kernel<T, 4>
@@ -252,7 +253,8 @@ void launch_narrow(const Launcher& launcher, SumArgs<T>& args) {
                       : dim <= 10 ? narrow_sum_kernel<T, kTenOrMore>
                       : dim <= 12 ? narrow_sum_kernel<T, 12>
                                   : narrow_sum_kernel<T, kMaxNarrowDim<T>>;
-  launcher.launch(kernel, points.batch * args.parts.per_set, args, kNarrowRows);
+  launcher.launch(kernel, strips * args.parts.splits, args, kNarrowRows);
+  gather(launcher, args.sum, args.parts);
 }
 
 template <class T>
@@ -276,13 +278,15 @@ void launch_tiled(const Launcher& launcher, SumArgs<T>& args) {
   const bool stores = is_few || args.chunks > 1;
   const int64_t in_panel = FASTCAL_PANEL_PAIRS / (sides * Tile::kSide * Tile::kSide);
   const int64_t step = stores ? std::clamp<int64_t>(in_panel, 1, strips) : strips;
-  args.parts = allocate_parts(launcher, args.sum, sides, sides, step * args.chunks);
+  args.parts = allocate_parts(launcher, args.sum, Tile::kSide, Tile::kSide, step, args.chunks);
   for (int64_t first = 0; first < strips; first += step) {
     const Launcher::Scratch scratch(launcher);
-    const int64_t taken = std::min(step, strips - first);
+    const int64_t taken = args.parts.strips = std::min(step, strips - first);
+    args.parts.first_strip = first;
     if (stores) args.stored = store_tiles(launcher, args.sum, args.distance, first, taken);
     launcher.launch(tiled_sum_kernel<T>, taken * args.parts.splits * args.chunks, args, kBlock,
                     int(held) * kStageBytes);
+    if (args.sum.per_point || first + taken == strips) gather(launcher, args.sum, args.parts);
   }
 }
 
@@ -296,7 +300,6 @@ void sum_by_differences(const Launcher& launcher, const PairSum<T>& sum) {
   SumArgs<T> args{sum, distance, {}, {}, 1, 0};
   const bool is_narrow = sum.points.dim <= kMaxNarrowDim<T> && distance == Distance::kEuclidean;
   is_narrow ? launch_narrow(launcher, args) : launch_tiled(launcher, args);
-  gather(launcher, sum, args.parts);
 }
 
 template void sum_by_differences(const Launcher&, const PairSum<float>&);

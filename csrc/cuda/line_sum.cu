@@ -247,7 +247,7 @@ void solve(const Launcher& launcher, const SortedLines& lines, const PairSum<T>&
   };
   double* sums = sum_terms(false);
   double* squares = sum.wanted == PerPoint::kSmoothed ? sum_terms(true) : nullptr;
-  gather(launcher, sum, PairParts<T>{per_set, sums, squares, 0, nullptr});
+  gather(launcher, sum, PairParts<T>{per_set, 1, sums, squares});
 }
 
 }  // namespace

@@ -5,12 +5,15 @@
 
 namespace fastcal::cuda {
 
+// A set's rows are cut into strips, which are numbered through the whole batch. Each strip's
+// columns are dealt out to `splits` blocks, and each of those leaves a part.
 template <class T>
 struct PairParts {
-  int64_t per_set;
-  double *sums, *square_sums;  // [batch][per_set]; the latter only for kSmoothed
-  int64_t splits;              // of the columns
-  T* per_point;                // [batch][splits][count][dim] or null, in the kernel's unit
+  int64_t strips_per_set, splits;
+  double *sums, *square_sums;  // [all strips][splits]; the latter only for kSmoothed
+  // [strips][splits][strip_rows][dim] or null, in the kernel's unit, for the strips being summed.
+  T* per_point = nullptr;
+  int64_t strip_rows = 0, first_strip = 0, strips = 0;
 
   // The whole block must call it.
   FASTCAL_DEVICE void store(int64_t part, double sum, double squares, int threads) const {
@@ -22,23 +25,31 @@ struct PairParts {
   }
 };
 
-// Deals each of a set's `strips` of rows out to several blocks, enough to fill the device.
+// For launches of `strips` strips, each part of which takes `chunks` blocks, and that fill the
+// device.
 template <class T>
-PairParts<T> allocate_parts(const Launcher& launcher, const PairSum<T>& sum, int64_t strips,
-                            int64_t column_tiles, int64_t blocks_per_split) {
+PairParts<T> allocate_parts(const Launcher& launcher, const PairSum<T>& sum, int64_t strip_rows,
+                            int64_t tile_columns, int64_t strips, int64_t chunks) {
   constexpr int64_t kSpareElements = 1 << 23;
-  const int64_t size = sum.points.batch * sum.points.count * sum.points.dim;
-  const int64_t affordable =
-      sum.per_point ? std::max<int64_t>(kSpareElements / (size + 1), 4) : kFullGrid;
-  const int64_t splits =
-      grid_for(column_tiles, std::min(ceil_div(kFullGrid, blocks_per_split), affordable));
-  const int64_t parts = sum.points.batch * strips * splits;
-  return {strips * splits, launcher.allocate<double>(parts),
-          sum.wanted == PerPoint::kSmoothed ? launcher.allocate<double>(parts) : nullptr, splits,
-          sum.per_point ? launcher.allocate<T>(splits * size) : nullptr};
+  const Points<T>& points = sum.points;
+  const int64_t per_set = std::max<int64_t>(ceil_div(points.count, strip_rows), 1);
+  const int64_t rows = std::min(strip_rows, points.count);
+  const int64_t size = sum.per_point ? strips * rows * points.dim : 0;
+  const int64_t affordable = std::max<int64_t>(kSpareElements / (size + 1), 4);
+  const int64_t splits = grid_for(ceil_div(points.count, tile_columns),
+                                  std::min(ceil_div(kFullGrid, strips * chunks), affordable));
+  const int64_t parts = points.batch * per_set * splits;
+  return {per_set,
+          splits,
+          launcher.allocate<double>(parts),
+          sum.wanted == PerPoint::kSmoothed ? launcher.allocate<double>(parts) : nullptr,
+          sum.per_point ? launcher.allocate<T>(splits * size) : nullptr,
+          rows,
+          0,
+          strips};
 }
 
-// Writes the sum's totals, and its values for each point if the parts have any.
+// Writes the values for each point of the parts' strips, and after the last strips the totals.
 template <class T>
 void gather(const Launcher&, const PairSum<T>&, const PairParts<T>&);
 

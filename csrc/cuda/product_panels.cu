@@ -84,6 +84,9 @@ __global__ void __launch_bounds__(kBlock) panel_weigh_kernel(const Panel panel) 
         const Pack<float> products = panel.pack_of(panel.products, row, column);
         const int64_t i = panel.first_row + row, j = panel.first_column + column;
         const SumTag own = split.sum_tags[i];
+        const Peak peak = split.peaks[i];
+        const auto at_peak =
+            *reinterpret_cast<const Pack<float>*>(split.tails + peak.axis * split.rows + j);
         float by_residual[4], by_point[4], run = 0;
         FASTCAL_UNROLL
         for (int k = 0; k < 4; ++k) {
@@ -93,7 +96,12 @@ __global__ void __launch_bounds__(kBlock) panel_weigh_kernel(const Panel panel) 
             distance = minus_half_square_by_differences(split, i, j + k);
           }
           const float kernel = j + k == i ? 0 : power_of_two(distance * plan.rate) * other.other;
-          const float term = kernel * products.at[k];
+          const Peak other_peak = split.peaks[j + k];
+          const float own_there = other_peak.axis == peak.axis
+                                      ? peak.value
+                                      : split.tails[other_peak.axis * split.rows + i];
+          const float term =
+              kernel * (products.at[k] + peak.value * at_peak.at[k] + other_peak.value * own_there);
           run += term;
           by_residual[k] = kernel * plan.residual_factor;
           by_point[k] = term * (own.other * plan.point_factor);
@@ -131,7 +139,14 @@ __global__ void __launch_bounds__(kBlock) panel_stack_kernel(const Panel panel) 
     const int vector = weight % 2 == 0, plane = weight / 2 == 1 ? 1 : 2;
     const Float16* from = split.values + (panel.first_column + column) * split.row_size() +
                           (vector * split.planes + plane) * split.width;
-    reinterpret_cast<Words*>(panel.stacked)[i] = reinterpret_cast<const Words*>(from)[i % packs];
+    Words words = reinterpret_cast<const Words*>(from)[i % packs];
+    const Peak peak = split.peaks[panel.first_column + column];
+    const Float16 part = plane == 1 ? low_part(peak.value) : high_part(peak.value);
+    FASTCAL_UNROLL
+    for (int k = 0; k < 8; ++k) {
+      if (vector == 1 && i % packs * 8 + k == peak.axis) words.at[k] = part;
+    }
+    reinterpret_cast<Words*>(panel.stacked)[i] = words;
   });
 }
 

@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kBlock) norm_kernel(const SplitRows split) {
 
 // Writes one coordinate's planes, and returns the number that they hold.
 FASTCAL_DEVICE double write_planes(const SplitRows& split, double value, Float16* to) {
-  const Float16 high = narrow<Float16>(rint(value)), low = narrow<Float16>(value - widen(high));
+  const Float16 high = high_part(value), low = low_part(value);
   if (split.planes == 4) {
     to[0] = narrow<Float16>(value);
     to[3 * split.width] = high;
@@ -72,6 +72,19 @@ FASTCAL_DEVICE double write_planes(const SplitRows& split, double value, Float16
   to[0] = low;
   to[split.width] = high;
   return double{widen(high)} + widen(low);
+}
+
+// The whole warp must call it.
+FASTCAL_DEVICE Peak peak_of(const SplitRows& split, int64_t row, double scale) {
+  const auto larger = [](Peak a, Peak b) {
+    const float excess = magnitude(a.value) - magnitude(b.value);
+    return excess > 0 || (excess == 0 && a.axis < b.axis) ? a : b;
+  };
+  Peak peak{0, 0};
+  for (int axis = threadIdx.x % kWarp; axis < split.width; axis += kWarp) {
+    peak = larger(peak, Peak{float(split.sum.residuals.at(row, axis) * scale), axis});
+  }
+  return reduce_group(peak, kWarp, larger);
 }
 
 // Equal rows have equal sums of these. Two others do so too rarely to move a median.
@@ -92,12 +105,14 @@ __global__ void __launch_bounds__(kBlock) split_kernel(const SplitRows split) {
     const float norm = residual_norm(split, row);
     const double own_scale = ProductState::scale_for(norm);
     Float16* to = split.values + row * split.row_size();
+    const Peak peak = split.peaks ? peak_of(split, row, own_scale) : Peak{0, -1};
     double square = 0;
     unsigned hash = 0;
     for (int axis = i % kWarp; axis < split.width; axis += kWarp) {
       const double held = write_planes(split, centred(split, row, axis) * scale, to + axis);
-      write_planes(split, split.sum.residuals.at(row, axis) * own_scale,
-                   to + split.row_size() / 2 + axis);
+      const double residual = axis == peak.axis ? 0 : split.sum.residuals.at(row, axis) * own_scale;
+      write_planes(split, residual, to + split.row_size() / 2 + axis);
+      if (split.peaks) split.tails[axis * split.rows + row] = float(residual);
       square += held * held;
       hash += hash_of(split.sum.points.at(row, axis), axis);
     }
@@ -106,6 +121,7 @@ __global__ void __launch_bounds__(kBlock) split_kernel(const SplitRows split) {
     if (i % kWarp != 0) return;
     const bool counts = split.sum.points.counts(row);
     const float minus_half_square = float(counts ? square / -2 : -kInfinity);
+    if (split.peaks) split.peaks[row] = peak;
     split.median_tags[row] = {minus_half_square, hash};
     split.sum_tags[row] = {minus_half_square, norm > 0 ? float(least_scale / own_scale) : 0};
     squares += Count(square);
@@ -227,7 +243,9 @@ void sum_by_products(const Launcher& launcher, const PairSum<float>& sum, double
                         launcher.allocate<SumTag>(rows),
                         launcher.allocate<float>(dim),
                         launcher.zero(launcher.allocate<ProductState>(1)),
-                        is_done};
+                        is_done,
+                        is_fused ? nullptr : launcher.allocate<Peak>(rows),
+                        is_fused ? nullptr : launcher.allocate<float>(width * rows)};
   launcher.launch(centre_kernel, grid_for_indices(dim * kWarp), split);
   launcher.launch(norm_kernel, grid_for(rows / kWarps, kFullGrid), split);
   launcher.launch(split_kernel, grid_for(rows / kWarps, kFullGrid), split);

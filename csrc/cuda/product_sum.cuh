@@ -18,7 +18,7 @@ constexpr int kMaxFusedDim = 128;
 
 // A squared distance by products is off by at most 7e-7 of its dot product, and by the rounding of
 // its norms. Within these ratios to the squared bandwidth, a kernel moves by less than 1e-5.
-constexpr double kLargestDot = 12, kLargestSquaredNorm = 32;
+constexpr double kLargestDot = 12, kLargestSquaredNorm = 24;
 
 // The median's key is the bits of a squared distance, counted from the least that could be used.
 // It has two digits, and two last bits that are left out.
@@ -68,6 +68,13 @@ struct ProductState {
   FASTCAL_DEVICE float key_origin() const { return float(largest_square() / -96); }
 };
 
+// A scaled residual's largest coordinate. Panels leave it out of their planes and add its terms in
+// float32, since among many classes its rounding would bias every product a little.
+struct alignas(8) Peak {
+  float value;
+  int axis;
+};
+
 struct SplitRows {
   PairSum<float> sum;
   int64_t rows;  // padded
@@ -81,9 +88,16 @@ struct SplitRows {
   float* centre;  // [dim]
   ProductState* state;
   bool* is_done;
+  Peak* peaks;   // [rows] for panels, and otherwise null
+  float* tails;  // [width][rows], with peaks: the scaled residuals without them
 
   FASTCAL_INLINE int64_t row_size() const { return 2 * planes * width; }
 };
+
+FASTCAL_DEVICE Float16 high_part(double value) { return narrow<Float16>(rint(value)); }
+FASTCAL_DEVICE Float16 low_part(double value) {
+  return narrow<Float16>(value - widen(high_part(value)));
+}
 
 // What the sum leaves for each row, in the plan's units.
 struct RowParts {

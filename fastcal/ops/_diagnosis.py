@@ -50,7 +50,9 @@ def _check_device(device: torch.device) -> tuple[bool, list[str]]:
     lines = [f"{device}: {torch.cuda.get_device_name(device)}" if is_gpu else "cpu:"]
     if device.type not in _extension.kernels:
         return False, [*lines, f"  FAILED: {why_no_kernels(device.type)}"]
-    faults = {name: run_check(device, name) for name in CHECKS if is_gpu or name != "tensor core"}
+    has_products = is_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
+    names = [name for name in CHECKS if has_products or name not in ("tensor core", "panel")]
+    faults = {name: run_check(device, name) for name in names}
     lines += [f"  FAILED: {x}" if x else f"  {name} kernels: ok" for name, x in faults.items()]
     lines += [
         f"  {name}, {len(scores)} x {scores.shape[1]}: {_milliseconds(op, scores):.3g} ms"

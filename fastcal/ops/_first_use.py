@@ -1,7 +1,7 @@
 """Holds a family of CUDA kernels back from a device until it has passed its check there."""
 
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -14,15 +14,21 @@ _faults: dict[tuple[int, str], str | None] = {}
 
 def run_check(device: torch.device, family: str) -> str | None:
     """Return what went wrong, or None."""
+    errors: list[Exception] = []
 
     def check() -> None:
         selection.name, selection.checking = "native", family
-        with torch.autograd.set_multithreading_enabled(False):  # the caller may be that thread
-            CHECKS[family](device)
+        try:
+            with torch.autograd.set_multithreading_enabled(False):  # the caller may be that thread
+                CHECKS[family](device)
+        except Exception as error:
+            errors.append(error)
 
     # A new thread has none of the caller's modes: no tracing, autocast, no_grad or default device.
-    with ThreadPoolExecutor(1) as thread:
-        error = thread.submit(check).exception()
+    # A pool would refuse the work once the main thread has ended.
+    (thread := threading.Thread(target=check)).start()
+    thread.join()
+    error = errors[0] if errors else None
     if isinstance(error, torch.OutOfMemoryError):  # which says nothing about the kernels
         raise error
     return f"the {family} kernels failed their check on {device}: {error}" if error else None

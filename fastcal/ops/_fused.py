@@ -84,10 +84,12 @@ def kernels_for(
     return _extension.kernels[device.type], (1, device.index, stream, allocate, report, *library)
 
 
-def run_with_progress(name: str, description: str, tensor: Tensor, *arguments: Any) -> None:
+def run_with_progress(
+    name: str, description: str, tensor: Tensor, *arguments: Any, may_multiply: bool = False
+) -> None:
     """Run the named kernel of the tensor's device, with a progress bar if it takes long."""
     with LateProgress(description) as progress:
-        kernels, context = kernels_for(tensor, progress, library_for(tensor, name == "smmd"))
+        kernels, context = kernels_for(tensor, progress, library_for(tensor, may_multiply))
         getattr(kernels, name)(context, *arguments)
 
 

@@ -8,6 +8,8 @@ from torch import Tensor, mm
 from fastcal.ops._backend import selection, warn_once
 from fastcal.ops._first_use import fault
 
+_MAX_FUSED_CLASSES = 128  # as in csrc/cuda/product_sum.cuh
+
 # An address, a shape and strides.
 Matrix = tuple[int, tuple[int, int], tuple[int, int]]
 
@@ -33,13 +35,16 @@ def multiply(memory: Tensor, left: Matrix, right: Matrix, result: int) -> None:
 
 
 def _allows_tensor_cores(rows: Tensor) -> bool:
-    if len(rows) <= selection.few_rows or selection.checking not in (None, "tensor core"):
-        return False
-    if rows.is_cuda and (reason := fault(rows.device.index, "tensor core")):
-        warn_once(f"fastcal is using slower kernels for smmd_loss, since {reason}")
+    family = "tensor core" if rows.shape[1] <= _MAX_FUSED_CLASSES else "panel"
+    if len(rows) <= selection.few_rows or selection.checking not in (None, family):
         return False
     # With this set, torch refuses to add float16 products in float32.
-    return not torch.backends.cuda.matmul.allow_fp16_accumulation
+    if family == "panel" and torch.backends.cuda.matmul.allow_fp16_accumulation:
+        return False
+    if rows.is_cuda and (reason := fault(rows.device.index, family)):
+        warn_once(f"fastcal is using slower kernels for smmd_loss, since {reason}")
+        return False
+    return True
 
 
 def library_for(rows: Tensor, may_multiply: bool) -> tuple[Any, ...]:

@@ -98,10 +98,11 @@ def _check_pairs(device: torch.device) -> None:
     _check_smmd(device, 20, 40)
 
 
-def _check_tensor_cores(device: torch.device) -> None:
+def _check_products(widths: tuple[int, ...], device: torch.device) -> None:
     selection.few_rows = 0
-    for classes in 10, 130:
-        _check_smmd(device, 20, classes)
+    _check_smmd(device, 20, widths[0])
+    for classes in widths:  # A median that is far off only sends the sum to differences.
+        _check_smmd(device, 36, classes, bandwidth=0.7)
 
 
 CHECKS.update(
@@ -109,6 +110,7 @@ CHECKS.update(
         "cdf": _check_cdf,
         "scores": _check_scores,
         "pairs": _check_pairs,
-        "tensor core": _check_tensor_cores,
+        "tensor core": partial(_check_products, (10, 20, 40, 100, 120)),
+        "panel": partial(_check_products, (130,)),
     }
 )

@@ -18,6 +18,7 @@ from fastcal._core import (
     check_choice,
     check_class_axis,
     check_floats,
+    check_integer,
     check_same_device,
     class_axis,
     computable,
@@ -83,7 +84,11 @@ def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | 
     loss, gradient = _allocate(inputs, with_gradient)
     rows = DTYPES.index(probs.dtype), *probs.shape, *map(address, (probs, labels, targets))
     choices = ignore_index, LEVELS.index(level), KERNELS.index(kernel), address(bandwidth)
-    run_with_progress("smmd", "smmd_loss", probs, *rows, *choices, *map(address, (loss, gradient)))
+    outputs = address(loss), address(gradient)
+    suits = (level, kernel, loss.dtype) == ("canonical", "rbf", torch.float32) and probs.shape[
+        1
+    ] > 2
+    run_with_progress("smmd", "smmd_loss", probs, *rows, *choices, *outputs, may_multiply=suits)
     return loss, gradient
 
 
@@ -154,11 +159,11 @@ def loss_rows(
 def _soft_rows(
     probs: Tensor, labels: Tensor, class_dim: int | None, ignore_index: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return probabilities [N, C], indices [N] that only mark ignored rows, and soft labels."""
+    """Return probabilities [N, C], class indices [N] that are not ignored, and soft labels."""
     check_same_device("labels", labels, "probs", probs)
     rows, targets = (_as_rows(x, None, class_dim).flatten(0, -2) for x in (probs, labels.detach()))
-    is_ignored = (labels == ignore_index) if probs.ndim == 1 else rows.new_zeros(len(rows)).bool()
-    indices = torch.where(is_ignored, ignore_index, int(ignore_index == 0))
+    counted = int(check_integer("ignore_index", ignore_index) == 0)
+    indices = rows.new_full(rows.shape[:1], counted, dtype=torch.int64)
     return rows, indices, targets.to(_computed_in(rows))
 
 
@@ -170,7 +175,7 @@ def checked_loss(
         advice = "apply exp to log-probabilities, and softmax or sigmoid to logits"
         check_probabilities("probs", rows.double(), advice, labels != ignore_index)
         if targets is not None:
-            advice = "soft labels are each class's share, or for a vector that of class 1"
+            advice = "soft labels are each class's share"
             check_probabilities("labels", targets, advice, labels != ignore_index)
     return loss
 
@@ -198,8 +203,8 @@ def smmd_loss(
     Args:
         probs: [..., C], with leading axes pooled; or [N], meaning P(class 1). Rows may miss 1 by
             rounding. They are used as given, except that two columns are scaled to add up to 1.
-        labels: [...], from 0 to C - 1. Floats with the shape of ``probs`` are soft labels, which
-            take the place of e_y and get no gradient.
+        labels: [...], from 0 to C - 1. Floats [..., C] are soft labels, which take the place of e_y
+            and get no gradient.
         level: ``"canonical"`` compares whole rows, in O(N^2 C) time. ``"top_label"`` takes each
             row's largest probability, and ``"marginal"`` each class in turn. These two, and any
             level with two classes, take O(N log N) for each column used.
@@ -226,7 +231,9 @@ def smmd_loss(
     check_choice("level", level, LEVELS)
     check_choice("kernel", kernel, LOSS_KERNELS)
     check_floats("probs", probs)
-    if isinstance(labels, Tensor) and labels.is_floating_point() and labels.shape == probs.shape:
+    # A vector of shares is more often a vector of scores in the wrong place.
+    is_soft = probs.ndim > 1 and isinstance(labels, Tensor) and labels.is_floating_point()
+    if is_soft and labels.shape == probs.shape:
         rows, labels, *targets = _soft_rows(probs, labels, class_dim, ignore_index)
     else:
         (rows, labels), targets = loss_rows(probs, labels, class_dim, ignore_index), []

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit, rel_entr, softmax
 from support import draw_labels
 
-from fastcal import calibrate, load
+from fastcal import calibrate
 from fastcal.calibrators import Auto
 from fastcal.calibrators.linear import ShrunkPlatt
 from fastcal.calibrators.selection import _auto
@@ -168,14 +168,14 @@ def test_events_above_the_last_kept_negative_are_not_taken_as_certain():
     assert ours < 1.1 * platts  # So few samples know the ratio to about a tenth.
 
 
-def test_one_rare_class_is_mended_without_disturbing_the_others(tmp_path):
-    random = np.random.default_rng(0)
-    logits = random.normal([0, 0, 0, 0, -4.3], 1, (10_000, 5))
-    truth, scores = softmax(logits, 1), softmax(logits + np.log([1, 1, 1, 1, 9]), 1)
-    labels = draw_labels(truth, random)
-    auto, platt = (calibrate(scores[:5000], labels[:5000], x) for x in ("auto", "platt"))
-    auto.save(tmp_path / "auto")
-    auto = load(tmp_path / "auto")
-    ours, platts = (rel_entr(truth, x.predict_proba(scores))[5000:].sum() for x in (auto, platt))
+def test_one_rare_class_is_mended_without_disturbing_the_others():
+    found = []
+    for random in map(np.random.default_rng, range(6)):
+        logits = random.normal([0, 0, 0, 0, -4.3], 1, (10_000, 5))
+        truth, scores = softmax(logits, 1), softmax(logits + np.log([1, 1, 1, 1, 9]), 1)
+        rows = scores[:5000], draw_labels(truth, random)[:5000]
+        fits = [calibrate(*rows, x, random_state=0) for x in ("auto", "platt")]
+        found.append([rel_entr(truth, x.predict_proba(scores))[5000:].sum() for x in fits])
+        assert fits[0].rare_classes_ == [4]
+    ours, platts = np.mean(found, 0)
     assert ours < platts
-    assert auto.rare_classes_ == [4]

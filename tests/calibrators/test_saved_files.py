@@ -23,7 +23,8 @@ from fastcal.calibrators.base._estimator import ESTIMATORS
 CASES = Path(__file__).parents[1] / "cases"
 FOLDER = CASES / f"calibrators_format_{_storage.FORMAT_VERSION}"
 OURS = {name for name, kind in ESTIMATORS.items() if kind.__module__.startswith("fastcal")}
-METHODS = sorted(OURS - {"shrunk_platt", "rare_lines"} | {"auto-rare"})  # those two are its parts
+# Those two are parts of these.
+METHODS = sorted(OURS - {"shrunk_platt", "rare_lines"} | {"auto-rare", "auto-lines"})
 
 
 def predict(estimator, inputs):
@@ -104,7 +105,7 @@ def fit_example(method, classes, rows=1000):
     random = np.random.default_rng(0)
     truth = 1.5 * random.standard_normal((rows, classes))
     labels = (truth + random.gumbel(size=truth.shape)).argmax(1)
-    if method == "auto-rare":
+    if method in ("auto-rare", "auto-lines"):
         labels = (truth - 5 * np.eye(classes)[0] + random.gumbel(size=truth.shape)).argmax(1)
         return fastcal.calibrate(softmax(truth, 1), labels), softmax(truth, 1)
     inputs, kind = 3 * truth + np.arange(classes), ESTIMATORS[method]

@@ -1,6 +1,7 @@
 """Kernels are checked on a GPU's first use, and a family that fails gives way to its twins."""
 
 import contextlib
+import math
 import types
 from unittest import mock
 
@@ -71,13 +72,14 @@ def test_a_kernel_that_writes_nothing_is_found(family, name):
         assert "is off by" in run_check(CPU, family)
 
 
-def test_emulated_products_that_are_wrong_fail_their_own_check_alone():
+@pytest.mark.parametrize("value", [1, math.nan])
+def test_emulated_products_that_are_wrong_fail_their_own_check_alone(value):
     with (
         running_on("emulated_cuda"),
-        mock.patch("fastcal.ops._library.mm", lambda *_, out, **__: out.fill_(1)),
+        mock.patch("fastcal.ops._library.mm", lambda *_, out, **__: out.fill_(value)),
     ):
         assert run_check(CPU, "pairs") is None
-        assert "is off by" in run_check(CPU, "tensor core")
+        assert "is off by" in run_check(CPU, "panel")
 
 
 @pytest.fixture
@@ -102,7 +104,7 @@ def test_a_family_is_checked_once_and_never_in_a_capture(gpu):
     for is_capturing, checked in (True, 0), (False, 1), (False, 1):
         gpu.capturing.return_value = is_capturing
         fastcal.smmd_loss(probs, labels)
-        assert [x.call_count for x in gpu.checks.values()] == [0, 0, checked, 0]
+        assert [x.call_count for x in gpu.checks.values()] == [0, 0, checked, 0, 0]
 
 
 def test_a_failed_launch_falls_back_and_says_why(gpu):

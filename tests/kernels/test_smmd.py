@@ -193,13 +193,20 @@ def test_soft_labels_give_the_mean_over_their_draws(pair_engine_device, level, c
     assert_rows_close(*gradients, TOLERANCE[torch.float32])
 
 
-def test_soft_labels_of_a_vector_and_of_another_axis():
-    scores, shares = torch.rand(2, 30, dtype=torch.float64)
-    columns = [torch.stack([1 - x[1:], x[1:]]) for x in (scores, shares)]
-    shares[0] = -100
-    expected = fastcal.reference.smmd_loss(*columns, class_dim=0)
-    torch.testing.assert_close(fastcal.smmd_loss(scores, shares), expected)
-    torch.testing.assert_close(fastcal.smmd_loss(*columns, class_dim=0), expected)
+def test_soft_labels_on_another_axis_and_for_any_row_count():
+    class Loss(torch.nn.Module):
+        def forward(self, probs, soft):
+            return fastcal.smmd_loss(probs, soft, class_dim=0)
+
+    probs, soft = torch.randn(2, 3, 30).softmax(1)
+    examples, rows = (probs[:, :9].clone(), soft[:, :9].clone()), {1: torch.export.Dim("rows")}
+    program = torch.export.export(Loss(), examples, dynamic_shapes=(rows, rows)).module()
+    torch.testing.assert_close(program(probs, soft), fastcal.reference.smmd_loss(probs.T, soft.T))
+
+
+def test_a_vector_of_shares_is_taken_for_swapped_arguments():
+    with pytest.raises(ValueError, match="whole numbers"):
+        fastcal.smmd_loss(torch.tensor([0.0, 1.0]), torch.tensor([0.3, 0.8]))
 
 
 def test_soft_labels_that_are_no_distribution(pair_engine_device):

@@ -40,6 +40,13 @@ def test_every_width_and_fill(device, shape):
     assert is_by_products(device, probs, torch.randint(2, shape[:1]))
 
 
+def test_terms_that_cancel_among_many_classes_keep_no_bias(device):
+    probs, labels = forecasts(96, 1000)
+    expected = fastcal.reference.smmd_loss(probs.double(), labels, bandwidth=0.3).item()
+    actual = fastcal.smmd_loss(probs.to(device), labels.to(device), bandwidth=0.3).item()
+    assert actual == pytest.approx(expected, abs=2e-10)
+
+
 @FUSED_AND_PANELS
 def test_nearly_uniform_rows_are_centred(device, classes):
     probs = (torch.randn(classes) + 0.02 * torch.randn(40, classes)).softmax(1)
@@ -62,7 +69,7 @@ def test_copies_and_ignored_rows_stay_out_of_the_median(device, classes):
     assert is_by_products(device, probs, labels)
 
 
-@pytest.mark.parametrize(("classes", "ratio"), [(100, 12), (130, 32)])
+@pytest.mark.parametrize(("classes", "ratio"), [(100, 12), (130, 24)])
 @pytest.mark.parametrize("side", [0.97, 1.03])
 def test_far_rows_that_lie_close_together_at_the_limit(device, classes, ratio, side):
     """Their large product is followed by many small ones of one sign, and they rule the loss."""

@@ -242,8 +242,8 @@ class Auto(Calibrator, name="auto"):
         self._lines_ = rare_lines(tables, classes, rows.classes)
         if rescaled := self.rare_classes_:
             self._reason_ = self._reason_.replace(_LEFT_ALONE, " That could be noise.") + (
-                f" {counted(len(rescaled), 'rare class', 'rare classes')} got a line of "
-                f"their own: {shortened(', '.join(map(visible, rescaled)), 200)}."
+                f" {counted(len(rescaled), 'rare class', 'rare classes')} got a separate "
+                f"line: {shortened(', '.join(map(visible, rescaled)), 200)}."
             )
 
     @property
