@@ -114,6 +114,8 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks<T>) cdf_kernel(const C
   }
 }
 
+bool is_loss(Readout readout) { return readout == Readout::kNll || readout == Readout::kPenalty; }
+
 template <class T>
 Tiling tiling_for(const CdfProblem& problem, const CdfGradients& gradients) {
   const int64_t classes = problem.classes, parts = ceil_div(classes, kTileSize<T>);
@@ -127,15 +129,22 @@ Tiling tiling_for(const CdfProblem& problem, const CdfGradients& gradients) {
     const int64_t wanted = ceil_div(problem.rows, grid_for(problem.rows, kLeastBlocks));
     rows = std::min(std::max(wanted, kLeastTile / classes), fitting);
   }
+  bool has_gaps = false;
+  const Matrix upstream = is_loss(problem.readout) ? Matrix{} : gradients.upstream;
   for (const Matrix& matrix :
-       {problem.params[0], problem.params[1], problem.params[2], gradients.upstream}) {
+       {problem.params[0], problem.params[1], problem.params[2], upstream, gradients.params[0]}) {
+    has_gaps |= matrix.data && matrix.stride != classes;
     if (matrix.stride > kMostStride) rows = 1;
   }
 
   const int64_t count = ceil_div(problem.rows, rows) * parts;
   if (count > INT32_MAX) throw std::length_error("fastcal: too many rows for one CUDA launch");
-  return {unsigned(count), int(rows), int(parts), group_bits,
-          parts > 1 ? 0 : unsigned(ceil_div(1 << kRowShift, classes))};
+  return {unsigned(count),
+          int(rows),
+          int(parts),
+          group_bits,
+          parts > 1 ? 0 : unsigned(ceil_div(1 << kRowShift, classes)),
+          rows == 1 || !has_gaps};
 }
 
 template <class T, Pass Kind>
@@ -172,8 +181,8 @@ void cdf_forward(const Context& context, const CdfProblem& problem, const CdfOut
 
 void cdf_backward(const Context& context, const CdfProblem& problem,
                   const CdfGradients& gradients) {
-  const bool is_loss = problem.readout == Readout::kNll || problem.readout == Readout::kPenalty;
-  (is_loss ? run<Pass::kLossGradient> : run<Pass::kClassGradient>)(context, problem, {}, gradients);
+  (is_loss(problem.readout) ? run<Pass::kLossGradient>
+                            : run<Pass::kClassGradient>)(context, problem, {}, gradients);
 }
 
 void cdf_nll_with_gradient(const Context& context, const CdfProblem& problem,

@@ -107,11 +107,15 @@ class DirectTile {
       FASTCAL_UNROLL_ON_DEVICE
       for (T& value : values) value = 0;
     }
-    for_each_param([&](int k) { tile.request(problem_.params[k], held_[k]); });
-    if constexpr (Kind == Pass::kClassGradient) {
-      tile.request({args_.gradients.upstream.data, args_.gradients.upstream.stride, kDtypeOf<T>},
-                   upstream);
-    }
+    tile.visit_layout(args_.tiling, [&](auto offsets_for) {
+      for_each_param([&](int k) {
+        const Matrix matrix = problem_.params[k];
+        tile.request(matrix.data, matrix.dtype, offsets_for(matrix.stride), held_[k]);
+      });
+      if (Kind != Pass::kClassGradient) return;
+      const Matrix matrix = args_.gradients.upstream;
+      tile.request(matrix.data, kDtypeOf<T>, offsets_for(matrix.stride), upstream);
+    });
     if (is_nll()) read_labels(tile);
     for_each_param([&](int k) { tile.receive(problem_.params[k], held_[k]); });
 
@@ -231,13 +235,13 @@ class DirectTile {
         for (Values& slopes : held_) slopes[slot] = weighted_slope(weight, slopes[slot]);
       }
     });
-    if constexpr (kIsGradient) {
-      const auto at = tile.offsets(args_.gradients.params[0].stride);
-      for_each_param([&](int k) { tile.write(args_.gradients.params[k], at, held_[k]); });
-    } else {
-      const Matrix result{args_.outputs.values, problem_.classes, kDtypeOf<T>};
-      tile.write(result, tile.offsets(result.stride), held_[0]);
-    }
+    tile.visit_layout(args_.tiling, [&](auto offsets_for) {
+      const Matrix* gradients = args_.gradients.params;
+      const auto at = offsets_for(kIsGradient ? gradients[0].stride : problem_.classes);
+      if (!kIsGradient) return tile.write(args_.outputs.values, kDtypeOf<T>, at, held_[0]);
+      for_each_param(
+          [&](int k) { tile.write(gradients[k].data, gradients[k].dtype, at, held_[k]); });
+    });
   }
 
   FASTCAL_DEVICE void record_loss(const Tile<T>& tile, int row, const RowTerms<T>& terms) {

@@ -29,6 +29,7 @@ struct Tiling {
   int parts;       // per row
   int group_bits;
   unsigned row_multiplier;  // 2^kRowShift / classes, rounded up; 0 if a row has several parts
+  bool is_dense;            // no matrix has a gap within a tile
 };
 
 // Hiding how it was made lets one instruction add each slot's offset, where it would take four.
@@ -45,9 +46,15 @@ FASTCAL_DEVICE Stored* global_address(void* data, int64_t offset) {
 template <class T>
 struct Tile {
   using Values = T[kSlots<T>];
+
+  // Where a thread's slots lie in any matrix of one stride.
   struct Offsets {
     int64_t of_tile;
     unsigned of_slot[kSlots<T>];
+  };
+  // The same in a nearly full tile without gaps, where all but the last two are constants.
+  struct DenseOffsets {
+    int64_t of_tile;
   };
 
   int64_t first_row;
@@ -85,24 +92,31 @@ struct Tile {
     }
   }
 
-  FASTCAL_DEVICE Offsets offsets(int64_t stride) const {
-    Offsets found{first_row * stride + first_column, {}};
-    FASTCAL_UNROLL_ON_DEVICE
-    for (int slot = 0; slot < kSlots<T>; ++slot) {
-      found.of_slot[slot] = element(slot) + row_of(slot) * (unsigned(stride) - columns);
+  // Calls body(offsets_for), where offsets_for(stride) gives either kind of offsets.
+  template <class Body>
+  FASTCAL_DEVICE void visit_layout(const Tiling& tiling, Body body) const {
+    if (tiling.is_dense && size > kSureSlots * kBlock) {
+      return body([&](int64_t stride) { return DenseOffsets{first_row * stride + first_column}; });
     }
-    return found;
+    body([&](int64_t stride) {
+      Offsets found{first_row * stride + first_column, {}};
+      FASTCAL_UNROLL_ON_DEVICE
+      for (int slot = 0; slot < kSlots<T>; ++slot) {
+        found.of_slot[slot] = element(slot) + row_of(slot) * (unsigned(stride) - columns);
+      }
+      return found;
+    });
   }
 
   // Only starts the loads, so that a thread waits once for all its matrices.
-  FASTCAL_DEVICE void request(Matrix matrix, Values& values) const {
-    const Offsets at = offsets(matrix.stride);
+  template <class Places>
+  FASTCAL_DEVICE void request(void* data, Dtype dtype, const Places& at, Values& values) const {
     const auto load = [&](auto word) {
-      const auto* start = global_address<decltype(word)>(matrix.data, at.of_tile);
-      for_each_slot(
-          [&](int slot) { values[slot] = bit_cast<T>(BitsOf<T>{start[at.of_slot[slot]]}); });
+      for_each_address<decltype(word)>(data, at, [&](int slot, const auto* address) {
+        values[slot] = bit_cast<T>(BitsOf<T>{*address});
+      });
     };
-    is_half<T>(matrix.dtype) ? load(uint16_t{}) : load(BitsOf<T>{});
+    is_half<T>(dtype) ? load(uint16_t{}) : load(BitsOf<T>{});
   }
 
   // Turns the bits that `request` brought into numbers.
@@ -116,12 +130,31 @@ struct Tile {
     });
   }
 
-  FASTCAL_DEVICE void write(Matrix matrix, const Offsets& at, const Values& values) const {
-    visit_stored<T>(matrix.dtype, [&](auto stored) {
+  template <class Places>
+  FASTCAL_DEVICE void write(void* data, Dtype dtype, const Places& at, const Values& values) const {
+    visit_stored<T>(dtype, [&](auto stored) {
       using Stored = decltype(stored);
-      Stored* start = global_address<Stored>(matrix.data, at.of_tile);
-      for_each_slot([&](int slot) { start[at.of_slot[slot]] = narrow<Stored>(values[slot]); });
+      for_each_address<Stored>(
+          data, at, [&](int slot, Stored* address) { *address = narrow<Stored>(values[slot]); });
     });
+  }
+
+ private:
+  static constexpr int kSureSlots = kSlots<T> - 2;
+
+  template <class Stored, class Body>
+  FASTCAL_DEVICE void for_each_address(void* data, const Offsets& at, Body body) const {
+    Stored* start = global_address<Stored>(data, at.of_tile);
+    for_each_slot([&](int slot) { body(slot, start + at.of_slot[slot]); });
+  }
+
+  template <class Stored, class Body>
+  FASTCAL_DEVICE void for_each_address(void* data, DenseOffsets at, Body body) const {
+    Stored* start = global_address<Stored>(data, at.of_tile);
+    FASTCAL_UNROLL_ON_DEVICE
+    for (int slot = 0; slot < kSlots<T>; ++slot) {
+      body(slot, slot < kSureSlots ? start + thread + slot * kBlock : start + element(slot));
+    }
   }
 };
 

@@ -105,6 +105,20 @@ def test_tied_classes_in_different_parts(cuda_device):
     assert (inputs[0].grad.flatten() < 0).nonzero().flatten().tolist() == [2500]
 
 
+@pytest.mark.parametrize("strided", range(4))
+def test_full_tiles_with_a_gap_in_one_matrix(cuda_device, dtype, strided):
+    *dense, upstream = leaves([*ald_params(90, 50), torch.randn(90, 50)], cuda_device, dtype)
+    *params, above = (
+        x.repeat(1, 2)[:, :50] if k == strided else x for k, x in enumerate([*dense, upstream])
+    )
+    torch.testing.assert_close(
+        value_and_gradients(fastcal.ald_probs, params, above),
+        value_and_gradients(fastcal.ald_probs, dense, upstream),
+        rtol=0,
+        atol=0,
+    )
+
+
 def test_rows_too_far_apart_to_share_a_tile(cuda_device):
     dense = leaves(ald_params(2, 5), cuda_device, torch.float32)
     apart = torch.empty(2, 2**21 + 1, device=cuda_device)[:, :5].copy_(dense[0].detach())
