@@ -198,7 +198,7 @@ class Auto(Calibrator, name="auto"):
 
     def _choose(self, folds: Folds) -> None:
         forecasts, names = folds.forecasts(), list(folds.members)
-        weights, best, trust, error = choose(forecasts, self.blend)
+        weights, best, trust, error = choose(forecasts, folds.plan, self.blend)
         scores = [forecasts.score(single) for single in np.eye(len(names))]
         self.cv_scores_, self._dropped_ = dict(zip(names, scores, strict=True)), folds.dropped
         self.weights_ = {name: float(x) for name, x in zip(names, weights, strict=True) if x > 0}

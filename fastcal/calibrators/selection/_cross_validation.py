@@ -116,13 +116,15 @@ class Choice(NamedTuple):
     error: float  # the standard error of the best blend's gain
 
 
-def choose(forecasts: Forecasts, blend: bool = True) -> Choice:
+def choose(forecasts: Forecasts, plan: Plan, blend: bool = True) -> Choice:
     """The best blend or single forecast, drawn back as far as its gain could be noise."""
     singles = np.eye(forecasts.count)
     best = forecasts.best_blend() if blend else min(singles, key=forecasts.score)
     gain = forecasts.gain(best)
+    # With few events, picking the best of several maps flatters its gain over a good line.
+    noise = gain.error * (1.5 if plan.is_rare else 1)
     # Empirical Bayes: the share of the gain that noise does not explain.
-    trust = 1 - (gain.error / gain.mean) ** 2 if gain.mean > gain.error + 1e-12 else 0.0
+    trust = 1 - (noise / gain.mean) ** 2 if gain.mean > noise + 1e-12 else 0.0
     if not blend or trust > 0.99:
         trust = float(trust > 0)
     return Choice(trust * best + (1 - trust) * singles[0], best, trust, gain.error)

@@ -40,7 +40,7 @@ def _blends(folds: Folds, each: Tensor) -> Tensor:
     rows, probs = folds.rows, torch.empty_like(each[0])
     forecasts = Forecasts.of(each, rows, folds.plan.scoring)
     for part in folds.parts:
-        weights = each.new_tensor(choose(forecasts.without(part)).weights)
+        weights = each.new_tensor(choose(forecasts.without(part), folds.plan).weights)
         probs[part] = torch.tensordot(weights, each[:, part], 1)
     if rows.classes == 2 or not len(classes := rare_classes(rows)):
         return probs
