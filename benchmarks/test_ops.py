@@ -51,8 +51,8 @@ def race_op(race, benchmark):
     ("name", "shape", "targets"),
     [
         case("ald_probs", (128, 10), {"eager": 3}),
-        *(case("ald_probs", shape, LARGE_ALD) for shape in [(65536, 2), (65536, 10), (4096, 100)]),
-        case("ald_probs", (4096, 1000), LARGE_ALD),
+        *(case("ald_probs", shape, LARGE_ALD) for shape in [(65536, 2), (65536, 10)]),
+        *(case("ald_probs", (4096, width), LARGE_ALD | {"compiled": 2.5}) for width in (100, 1000)),
         *(case(f"{family}_probs", (4096, 100), {"compiled": 1.5}) for family in peers.CDFS),
         case("ald_log_probs", (4096, 100), marks=LONG),
         case("ald_nll", (128, 10), marks=LONG),
