@@ -274,16 +274,17 @@ def match_predicted(label: Column, predicted: Column, options: Namespace) -> Arr
     return gaps == (shift if options.first_label is None else options.first_label)
 
 
-def match_marks(columns: Columns, scores: Scores, by_name_only: bool) -> Match:
+def match_marks(columns: Columns, scores: Scores, multilabel: bool) -> Match:
     """Return labels of 0 or 1 for each class, in the scores' order if the names show it."""
-    marks = np.column_stack([c.numbers() if c.is_numeric else c.indices("01") for c in columns])
-    if marks.shape[1] != scores.class_count:
-        raise ValueError(f"the labels need {scores.class_count} places, got {marks.shape[1]}")
-    own = _names.namings([column.name for column in columns])
-    for classes, names in ((classes, names) for classes in scores.namings for names in own):
-        if len({*(order := _names.indices(classes, names))} - {None}) == len(names):
-            return marks[:, np.array(order)], classes, "matched to the scores by name"
-    if by_name_only and own and scores.namings and not scores.classes:
+    parts = [c.numbers() if c.is_numeric or c.is_worded else c.indices("01") for c in columns]
+    if (marks := np.column_stack(parts)).shape[1] != scores.class_count:
+        advice = ". One score in each row needs no --multilabel" * (multilabel and scores.is_lone)
+        raise ValueError(f"the labels need {scores.class_count} places, got {len(marks.T)}{advice}")
+    own, theirs = (_names.namings([c.name for c in side]) for side in (columns, scores.columns))
+    for classes, names in ((one, other) for one in scores.namings + theirs for other in own):
+        if len({*(order := np.array(_names.indices(classes, names)))} - {None}) == len(names):
+            return marks[:, order], scores.classes or classes, "matched to the scores by name"
+    if multilabel and own and scores.namings and not scores.classes:
         raise ValueError("labels and scores name different classes. To go by order, pass --classes")
     return marks, [*scores.namings, *own, [*map(str, range(marks.shape[1]))]][0], "by position"
 

@@ -98,6 +98,15 @@ class Multilabel:
             for scores, labels in zip(*block, strict=True):
                 yield self._binary(scores, labels, self.rows)
 
+    def likeliest(self) -> Predictions:
+        """Returns the two-class problem of each row's highest known score."""
+        parts = []
+        for scores, outcomes, known in map(Multilabel.entries, self.chunks()):
+            top = (scores if known is None else scores.where(known, -math.inf)).argmax(1, True)
+            parts.append((scores.gather(1, top)[:, 0], outcomes.gather(1, top)[:, 0].long()))
+        scores, labels = map(torch.cat, zip(*parts, strict=True))
+        return self._binary(scores, labels, self.rows)
+
     def pooled(self) -> tuple[Predictions, Tensor]:
         """Returns all the entries as one problem, and the class of each.
 

@@ -77,10 +77,13 @@ def with_names(rows: Predictions, probs: object, classes: object) -> Predictions
 
 
 def check_column_order(rows: Predictions, probs: object, labels: object) -> None:
-    """Refuses a frame of labels whose columns are the scores' classes in another order."""
+    """Refuses a frame of labels in which one of the scores' classes has another place."""
     given = list(getattr(labels, "columns", ()))
     for names in (list(getattr(probs, "columns", ())), rows.names or rows.display_names or []):
-        if given != names and set(given) == set(names):
+        # Numbers that only overlap, such as 1 to C beside 0 to C - 1, need not be the same classes.
+        is_same_set = set(given) == set(names)
+        shared = {name for name in set(given) & set(names) if is_same_set or isinstance(name, str)}
+        if any(own != name and own in shared for own, name in zip(given, names, strict=False)):
             raise ValueError(f"labels must have their columns in the order of the scores', {names}")
 
 
@@ -122,9 +125,10 @@ def _read_labels(
     names, count, shape = rows.names, rows.classes, rows.shape
     given: Any
     if names is None or (isinstance(labels, Tensor) and not labels.is_cpu):
-        given = as_number_tensor(
-            "labels", labels, ". Pass classes to say which name is which column"
-        )
+        advice = ". Pass classes to say which name is which column"
+        if rows.display_names:
+            advice += ", as a list: a mapping only names the labels 0 to C - 1"
+        given = as_number_tensor("labels", labels, advice)
     else:
         given = read_names("labels", labels)
     given = one_per_row("labels", given, shape)

@@ -45,7 +45,8 @@ def read_shares(labels: object, rows: Predictions, ignore_index: int) -> Shares:
                 f"labels with an axis of classes must be shares that add up to 1, but row "
                 f"{chunk.rows[row]} has the least value {shares[row].min():.6g} and the sum "
                 f"{sums[row]:.6g}. Divide votes by their sum. If a row can have several classes "
-                "or none, pass multilabel=True."
+                "or none, pass multilabel=True to a metric, calibrate or report; elsewhere pass "
+                "one class at a time."
                 + " If the classes are on another axis, pass class_dim."
                 * (table.ndim > 2)
             )

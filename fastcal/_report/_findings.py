@@ -102,6 +102,15 @@ def _kernel_findings(
     return found
 
 
+def notes_on_dependence(rows: Predictions) -> list[str]:
+    if rows.clusters is not None or math.prod(rows.shape[1:]) == 1:
+        return []
+    return [
+        "The tests and intervals take all rows to be independent, which the pixels of an image and "
+        "the tokens of a text are not. For those, pass clusters=range(len(labels))."
+    ]
+
+
 def _notes_on_input(rows: Predictions, is_whole: bool) -> list[str]:
     notes = []
     if not is_whole:
@@ -118,7 +127,7 @@ def _notes_on_input(rows: Predictions, is_whole: bool) -> list[str]:
         notes.append(f"Rows left out as ignored or of weight or count 0: {left_out:,}.")
     if not rows.replace(clusters=None).is_plain:
         notes.append(f"The weights leave an effective {rows.effective_rows:,.0f} rows.")
-    return notes
+    return notes + notes_on_dependence(rows)
 
 
 def judged(

@@ -9,7 +9,7 @@ import torch
 from fastcal._core import Multilabel, Predictions, to_host
 from fastcal._report import _parts
 from fastcal._report._bins import reliability
-from fastcal._report._findings import Settings, judged, strict
+from fastcal._report._findings import Settings, judged, notes_on_dependence, strict
 from fastcal._report._repair import LEAST_ROWS, method_name, scores_of
 from fastcal._report._rows import has_one_label, with_finite_nll
 from fastcal._report._sentences import verdict
@@ -21,6 +21,7 @@ from fastcal.metrics import (
     each_class,
     mean_interval,
     pooled_evenly,
+    with_multilabel_copies,
     with_stats,
 )
 
@@ -117,6 +118,7 @@ def _repair(
 def find_multilabel(
     data: Multilabel, names: list[Any], groupings: list[_parts.Grouping], settings: Settings
 ) -> dict[str, Any]:
+    given, data = data.rows, with_multilabel_copies(data)
     rows, count = data.rows, data.rows.classes
     if rows.counts is not None:
         raise ValueError("with multilabel=True the report takes no counts: repeat the rows instead")
@@ -137,9 +139,11 @@ def find_multilabel(
     found |= strict(_by_class(data, names, settings.bins))
     clusters = None if rows.clusters is None else rows.units
     found |= {"multilabel": count, "rows": len(rows), "clusters": clusters}
+    found["copies"] = rows.clusters is not None and given.clusters is None
     # The other notes count the entries as rows.
     notes = (note for note in found["notes"] if not note.startswith("The weights"))
     found["notes"] = [_POOLED_NOTE] * (count > 1) + [re.sub("^Rows", "Forecasts", x) for x in notes]
+    found["notes"] += notes_on_dependence(rows)
     if len(chosen) < len(rows):
         found["notes"].append(
             f"To save time, the pooled figures are those of {len(chosen):,} rows drawn at random. "

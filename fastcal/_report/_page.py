@@ -101,6 +101,8 @@ def as_fragment(found: dict[str, Any]) -> str:
         details += f"<p>{escape(verdict['next'])}<code>{command}</code></p>"
     name = f"forecast of {event_name(found)}" if found["classes"] == 2 else "confidence"
     caption = f"Rows are binned by the {name}"
+    if (found.get("multilabel") or 1) > 1:
+        caption += ", once for each class"
     if found.get("binning") == "mass":
         caption += ", in equal shares, and the axes go by square roots"
     caption += ". A calibrated model lies on the diagonal, give or take the 95% intervals."

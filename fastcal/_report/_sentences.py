@@ -104,7 +104,10 @@ def _with_interval(found: Found, key: str) -> str:
 def _event_figures(found: Found, headline: str) -> list[str]:
     lines = []
     if _rates(found) not in headline:
-        lines.append(f"Overall, {_rates(found).replace('it', event_name(found), 1)}.")
+        event = f"{event_name(found)} happened"
+        if found.get("multilabel"):
+            event = f"a class was {found['event_class']}"
+        lines.append(f"Overall, {_rates(found).replace('it happened', event, 1)}.")
     if found["observed_over_expected"] is not None and (is_rare(found) or not lines):
         ratio = _with_interval(found, "observed_over_expected")
         lines.append(f"Observed over expected is {ratio}, where 1 is right.")

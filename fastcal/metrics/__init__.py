@@ -37,7 +37,7 @@ from fastcal.metrics._calibration_test import (
     calibration_test,
 )
 from fastcal.metrics._chance import noise_floors, pvalues
-from fastcal.metrics._copies import with_copies
+from fastcal.metrics._copies import with_copies, with_multilabel_copies
 from fastcal.metrics._ece import (
     ReliabilityBins,
     classwise_ece,

@@ -28,9 +28,10 @@ from fastcal.metrics._kernel_problem import (
     kernel_problem,
     sampled,
 )
+from fastcal.metrics._metric import metric
 from fastcal.metrics._multipliers import MOST_UNITS, multiplied_statistics
 from fastcal.metrics._pairwise import MOST_EXPANDED
-from fastcal.metrics._reading import Options, metric
+from fastcal.metrics._reading import Options
 from fastcal.metrics._redraw import redraw_work, redrawn_statistics
 from fastcal.ops import LEVELS, MAX_WORK, check_work, work_limit
 

@@ -5,6 +5,7 @@ they should differ is judged by an isotonic fit and not by the forecasts, which 
 """
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from scipy.optimize import isotonic_regression
 from scipy.special import pdtr
 
-from fastcal._core import Array, Data, Predictions, as_tensor, to_host, warn_caller
+from fastcal._core import Array, Data, Multilabel, Predictions, as_tensor, to_host, warn_caller
 from fastcal.metrics._reading import (
     USUAL_STATS,
     LabelOptions,
@@ -110,6 +111,24 @@ def with_copies(rows: Predictions) -> Predictions:
     return rows.replace(clusters=as_tensor(codes).to(rows.labels.device))
 
 
+def with_multilabel_copies(data: Multilabel) -> Multilabel:
+    """The same for multilabel rows, which are compared by their likeliest class."""
+    if data.rows.clusters is not None or data.rows.counts is not None:
+        return data
+    clusters = with_copies(data.likeliest()).clusters
+    return dataclasses.replace(data, rows=data.rows.replace(clusters=clusters))
+
+
+def warn_of_copies(given: Predictions, found: Predictions) -> None:
+    if given.clusters is None and found.clusters is not None:
+        warn_caller(
+            f"These {len(given):,} rows look like copies of {found.units:,}, so each set of copies "
+            "counts once as evidence. Pass clusters= to say which rows belong together, or a "
+            "different name for every row if all are independent.",
+            RuntimeWarning,
+        )
+
+
 def read_units(
     probs: Data | Predictions,
     labels: Data,
@@ -126,11 +145,5 @@ def read_units(
     if not isinstance(probs, Predictions):
         with contextlib.suppress(ValueError):  # the metric will name the first bad row
             found = with_copies(rows)
-    if found is not rows:
-        warn_caller(
-            f"These {len(rows):,} rows look like copies of {found.units:,}, so each set of copies "
-            "counts once as evidence. Pass clusters= to say which rows belong together, or a "
-            "different name for every row if all are independent.",
-            RuntimeWarning,
-        )
+    warn_of_copies(rows, found)
     return found

@@ -27,7 +27,8 @@ from fastcal.metrics._bins import (
     pair_totals,
 )
 from fastcal.metrics._copies import read_units
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options, read
 from fastcal.ops import new_sums, tally
 
 

@@ -10,8 +10,9 @@ from fastcal.metrics._copies import read_units
 from fastcal.metrics._feature_groups import worst_group
 from fastcal.metrics._groups import errors_by_group
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
+from fastcal.metrics._metric import metric
 from fastcal.metrics._ranking import auc_and_average_precision, checked_ranking
-from fastcal.metrics._reading import Options, metric
+from fastcal.metrics._reading import Options
 from fastcal.metrics._scores import ZERO_PROBABILITY
 from fastcal.metrics._smooth import smooth_error
 from fastcal.metrics._summary import Summary

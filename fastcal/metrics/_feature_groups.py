@@ -22,7 +22,8 @@ from fastcal._core import (
     warn_caller,
 )
 from fastcal.metrics._bins import check_bins
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options, read
 from fastcal.ops import quadrant_sums
 
 _MAX_FEATURES = 4096  # whose pairs take over 1 GB

@@ -17,7 +17,7 @@ from fastcal._core import (
     read_scores,
     with_labels,
 )
-from fastcal.metrics._reading import metric
+from fastcal.metrics._metric import metric
 
 
 @metric

@@ -19,7 +19,8 @@ from fastcal._core import (
     to_host,
 )
 from fastcal.metrics._bins import check_bins
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options, read
 from fastcal.ops import new_sums, tally
 
 _MOST_GROUPS = 10_000

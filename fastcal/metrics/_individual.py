@@ -25,7 +25,8 @@ from fastcal._core import (
     to_host,
 )
 from fastcal.metrics._kce import sampling_margin
-from fastcal.metrics._reading import metric, with_stats
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import with_stats
 
 
 def _row_errors(

@@ -18,7 +18,8 @@ from fastcal._core import (
 )
 from fastcal.metrics._copies import read_units
 from fastcal.metrics._kernel_problem import Bandwidth, kernel_problem, quick_block_size
-from fastcal.metrics._reading import USUAL_STATS, LabelOptions, Options, metric, read, with_stats
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import USUAL_STATS, LabelOptions, Options, read, with_stats
 from fastcal.ops import MAX_WORK
 
 _TERM_BOUND = 2  # no |h_ij| is larger, with any of the kernels

@@ -35,6 +35,14 @@ AVERAGED = (
 )
 POOLED = ("accuracy_interval", "brier_interval", "nll_interval")
 _RANKINGS = ("auc", "average_precision")
+_ALLOW_FOR_NOISE = (*POOLED, "ece_noise_floor", "evaluate", "squared_ece")
+
+
+def allows_for_noise(name: str, options: dict[str, Any]) -> bool:
+    """Whether the metric depends on which rows are independent."""
+    if name == "skce":
+        return options.get("estimator") != "biased"
+    return name in _ALLOW_FOR_NOISE or bool(options.get("debiased"))
 
 
 def each_class(data: Multilabel) -> Iterator[Predictions]:

@@ -25,7 +25,8 @@ from fastcal._core import (
 from fastcal.metrics._bins import NORMS, bin_pairs, check_bins, over_sets, pair_totals
 from fastcal.metrics._copies import read_units
 from fastcal.metrics._flips import flips
-from fastcal.metrics._reading import Options, metric
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options
 from fastcal.metrics._totals import sums_at, tilted
 
 # A bin whose outcomes have this variance, in units of the largest squared weight, has a sum so near

@@ -7,8 +7,9 @@ from typing_extensions import Unpack
 
 from fastcal._core import Data
 from fastcal.metrics._kernel_problem import kernel_problem
+from fastcal.metrics._metric import metric
 from fastcal.metrics._pairwise import medians
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._reading import Options, read
 from fastcal.ops import (
     MAX_WORK,
     check_work,

@@ -9,7 +9,8 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from fastcal._core import Data, Predictions, sorted_values, to_host, warn_caller
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options, read
 
 # Columns are read from this many chunks of rows at a time, which a memory map can keep in memory.
 _CHUNKS_AT_ONCE = 1024

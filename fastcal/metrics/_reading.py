@@ -1,9 +1,7 @@
 """The one door through which scores and labels come in, and are checked by the row pass."""
 
-import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypedDict, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 from torch import Tensor
 
@@ -15,20 +13,13 @@ from fastcal._core import (
     LastLayer,
     Predictions,
     check_devices,
-    check_flag,
     check_has_rows,
-    plain_torch,
-    read_multilabel,
     read_scores,
     scaled_to_one,
     to_host,
     with_labels,
 )
-from fastcal.metrics._multilabel import AVERAGED, POOLED, over_classes
 from fastcal.ops import row_pass
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 # The statistics that all methods of `Predictions` can work from.
 USUAL_STATS = ("nll", "confidence", "brier", "predicted", "maximum")
@@ -52,7 +43,7 @@ class Options(LabelOptions, total=False):
 
 
 # The default and the meaning of each.
-_SHARED = {
+SHARED_OPTIONS = {
     "from_logits": (
         False,
         "Whether the scores are logits or log-probabilities. It is not guessed.",
@@ -74,59 +65,12 @@ _SHARED = {
     "counts": (None, "How many observations each row stands for, as if it were repeated."),
     "clusters": (None, "A name for each row, shared by rows that are not independent."),
 }
-_SHARED_ARGUMENTS = """Arguments that all metrics share:
-    probs: Probabilities of shape [..., C], or [N] for the probability of class 1.
-    labels: Class indices, in the shape of ``probs`` without its axis of classes; or one-hot
-        or soft labels, with that axis."""
 
 
-def _check_known(options: Mapping[str, Any]) -> None:
-    for name in options.keys() - _SHARED.keys():
-        shared = ", ".join(sorted(_SHARED))
+def check_known(options: Mapping[str, Any]) -> None:
+    for name in options.keys() - SHARED_OPTIONS.keys():
+        shared = ", ".join(sorted(SHARED_OPTIONS))
         raise TypeError(f"unknown option {name!r}. Besides their own, metrics take {shared}.")
-
-
-def _of_multilabel(function: Callable[..., Result], *args: Any, **options: Any) -> Result:
-    if function.__name__ not in AVERAGED + POOLED:
-        raise ValueError(
-            f"{function.__name__} has no mean over classes, and so takes no multilabel=True. Call "
-            "it on each class, as in probs[:, c] and labels[:, c], or use fastcal.report."
-        )
-    arguments = inspect.signature(function).bind(*args, **options).arguments
-    probs, labels, shared = (arguments.pop(key) for key in ("probs", "labels", "options"))
-    _check_known(shared)
-    del shared["multilabel"]
-    data = read_multilabel(probs, labels, **shared).reweighted(scaled_to_one)
-    return over_classes(function, data, arguments)
-
-
-def metric(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Runs a metric apart from the caller's torch settings, and lists its shared options."""
-
-    signature, name = inspect.signature(function), function.__name__
-
-    @functools.wraps(function)
-    def run(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with plain_torch():
-            check_flag("multilabel", options.get("multilabel", False))
-            # classwise_ece passes the option on to ece.
-            if options.get("multilabel") and name != "classwise_ece":
-                return _of_multilabel(function, *args, **options)
-            return function(*args, **options)
-
-    *own, last = signature.parameters.values()
-    if last.kind is last.VAR_KEYWORD:
-        kinds = dict(last.annotation.__args__[0].__annotations__)
-        if name not in AVERAGED + POOLED:
-            del kinds["multilabel"]
-        shared = [
-            inspect.Parameter(name, last.KEYWORD_ONLY, default=_SHARED[name][0], annotation=kind)
-            for name, kind in kinds.items()
-        ]
-        vars(run)["__signature__"] = signature.replace(parameters=own + shared)
-        lines = [_SHARED_ARGUMENTS, *(f"    {name}: {_SHARED[name][1]}" for name in kinds)]
-        run.__doc__ = inspect.cleandoc(run.__doc__ or "") + "\n\n" + "\n".join(lines)
-    return run
 
 
 def _complaint(name: str, bad: Predictions, index: int) -> str:
@@ -219,7 +163,7 @@ def read(
     given: dict[str, Any] = dict(options)
     if not weighted and given.get("sample_weight") is not None:
         raise TypeError("this takes no sample_weight: its guarantee is for unweighted rows")
-    _check_known(given)
+    check_known(given)
     given.pop("multilabel", None)
     rows = read_batch(probs, labels, soft=soft, **given)
     check_has_rows("probs", rows)

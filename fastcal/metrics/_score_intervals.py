@@ -10,7 +10,8 @@ from typing_extensions import Unpack
 from fastcal._core import Data, Predictions, Seed, check_confidence, check_integer
 from fastcal.metrics._copies import read_units
 from fastcal.metrics._mean_interval import Interval, mean_interval
-from fastcal.metrics._reading import Options, metric
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options
 from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses
 from fastcal.metrics._totals import binomial_interval
 

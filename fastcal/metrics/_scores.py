@@ -9,7 +9,8 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from fastcal._core import Array, Data, Predictions, check_number, to_host, warn_caller
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options, read
 
 ZERO_PROBABILITY = 1e-12
 

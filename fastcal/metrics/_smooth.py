@@ -6,7 +6,8 @@ from scipy.optimize import brentq
 from typing_extensions import Unpack
 
 from fastcal._core import Data, Pairs, Predictions
-from fastcal.metrics._reading import Options, metric, read
+from fastcal.metrics._metric import metric
+from fastcal.metrics._reading import Options, read
 from fastcal.metrics._totals import Totals
 from fastcal.ops import new_sums, tally
 

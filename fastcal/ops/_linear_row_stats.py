@@ -262,7 +262,7 @@ def linear_row_stats(
         weight: [C, D], as in ``nn.Linear``.
         labels: Class indices [...]. They are not shifted: give each position the token that
             follows it.
-        bias: [C], with -inf for a masked class.
+        bias: [C], with -inf for a masked class. A cap lifts that to -softcap, so it masks no more.
         temperature: What the logits are divided by, after any cap.
         logit_scale: A positive factor on the layer's output, as Cohere's models have.
         softcap: A bound on the logits, such as Gemma 2's ``final_logit_softcapping``.

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from fastcal import reference
 from fastcal._core import LateProgress, Predictions
-from fastcal.ops._fused import address, has_kernels, kernels_for
+from fastcal.ops._fused import DTYPES, address, has_kernels, kernels_for
 
 # In the orders of csrc/score_problems.h.
-_DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 _LOGITS, _PROBS, _TEMPERED_PROBS = range(3)
 _FIELD_NAMES = "nll confidence entropy brier predicted maximum rest squares mean variance margin"
 _FIELDS = {name: index for index, name in enumerate(_FIELD_NAMES.split())}
@@ -30,7 +29,7 @@ def describe_view(scores: Tensor, alive: list[Tensor]) -> tuple[Any, ...]:
         alive.append(scores.contiguous())
         return describe_view(alive[-1], alive)
     layout = scores.shape[-1], scores.stride(-1), axes or [(1, 0)]
-    return scores.data_ptr(), _DTYPES.index(scores.dtype), *layout
+    return scores.data_ptr(), DTYPES.index(scores.dtype), *layout
 
 
 def describe_rows(

@@ -158,3 +158,11 @@ def test_mistakes_are_named():
         fit(expit(logits), labels, counts=np.ones(100))
     with pytest.raises(ValueError, match="method must be one of"):
         MultilabelScaling("unheard_of").fit(expit(logits), labels)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_cluster_cannot_show_that_classes_differ(seed):
+    logits, labels, _ = simulated(500, 6, 0, seed=seed)
+    calibrator = MultilabelScaling("platt", from_logits=True)
+    calibrator.fit(logits, labels, clusters=np.zeros(500))
+    np.testing.assert_allclose([calibrator.weight_ - 1, calibrator.bias_], 0, atol=1e-6)

@@ -157,3 +157,16 @@ def test_two_processes_get_the_same_bits(tmp_path):
     logits, labels = sample(400, 7)
     expected = [best(logits[:100], labels[:100]), *[best(logits, labels)] * 2]
     assert temperatures == pytest.approx(expected, rel=1e-3)
+
+
+def test_totals_that_have_no_temperature_yet_can_be_saved(tmp_path):
+    logits, labels = sample(300, 5)
+    is_right = logits.argmax(1) == labels
+    scaling = TemperatureScaling(from_logits=True).partial_fit(logits[is_right], labels[is_right])
+    assert not hasattr(scaling, "temperature_")
+    scaling.save(tmp_path / "so_far")
+    loaded = fastcal.load(tmp_path / "so_far")
+    with pytest.raises(ValueError, match="while every row is right"):
+        loaded.predict_proba(logits)
+    loaded.partial_fit(logits[~is_right], labels[~is_right])
+    assert loaded.temperature_ == pytest.approx(best(logits, labels), rel=1e-3)

@@ -57,3 +57,18 @@ def test_mistakes_are_named():
         (TRUTH | per_class("p_{}", values=LOGITS), "--from-logits"),
     ]:
         assert message in refusal(f"report {write(columns)} {flags}")
+
+
+def test_new_names_for_the_classes_do_not_undo_the_match_by_name():
+    name = write(TRUTH | per_class("p_{}", values=CHANCES))
+    data = read(name, f"{FLAGS} --scores 'p_*' --classes x,y,z")
+    assert data.classes == [*"xyz"]
+    np.testing.assert_array_equal(data.labels, MARKS)
+
+
+def test_a_lone_score_and_lists_of_indices_are_refused_clearly():
+    name = write({"label": MARKS[:, 0], "prob": CHANCES[:, 0]})
+    assert "needs no --multilabel" in refusal(f"report {name} --multilabel")
+    indices = [str([0, 1, 2][: 1 + row % 3]) for row in range(len(MARKS))]
+    name = write({"tags": indices} | per_class("p_{}", values=CHANCES))
+    assert "not a " in refusal(f"report {name} --multilabel --label tags --scores 'p_*'")

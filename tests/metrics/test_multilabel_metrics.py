@@ -154,3 +154,30 @@ def spoiled(values, value):
 def test_mistakes_are_named(probs, labels, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         metrics.ece(probs, labels, **{"multilabel": True} | options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("nll_interval", {"random_state": 0}),
+        ("squared_ece", {}),
+        ("skce", {"bandwidth": 0.3}),
+        ("ece", {"norm": "l2", "debiased": True}),
+    ],
+)
+def test_copies_of_a_row_count_once(name, options):
+    copies = np.arange(120).repeat(5)
+    arguments, options = (PROBS[copies], PARTLY_KNOWN[copies]), options | {"multilabel": True}
+    with pytest.warns(RuntimeWarning, match="600 rows look like copies of 120"):
+        found = getattr(metrics, name)(*arguments, **options)
+    expected = getattr(metrics, name)(*arguments, clusters=copies, **options)
+    assert found == pytest.approx(expected, rel=0.02)  # The clusters are drawn in another order.
+
+
+def test_a_renamed_column_does_not_hide_that_others_are_swapped():
+    probs = pd.DataFrame(PROBS, columns=[*"abcd"])
+    with pytest.raises(ValueError, match="in the order of the"):
+        metrics.ece(probs, pd.DataFrame(LABELS, columns=[*"bacx"]), multilabel=True)
+    from_one = pd.DataFrame(LABELS, columns=[1, 2, 3, 4])
+    found = metrics.ece(pd.DataFrame(PROBS), from_one, multilabel=True)
+    assert found == metrics.ece(PROBS, LABELS, multilabel=True)

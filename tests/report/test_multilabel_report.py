@@ -98,3 +98,31 @@ def test_plots_show_the_names():
     ]
     fastcal.plots.calibration_map(lambda rows: rows, ax=right, classes=names, contours=False)
     assert {*names.values()} <= {text.get_text() for text in right.texts}
+
+
+def test_copies_of_a_row_are_no_evidence():
+    logits, labels = (values.repeat(10, 0) for values in calibrated(0, 300))
+    found = report(logits, labels, method="platt").to_dict()
+    assert (found["copies"], found["clusters"]) == (True, 300)
+    assert found["verdict"]["kind"] == "undetected"
+    as_if_independent = report(logits, labels, clusters=range(3000), method=None).to_dict()
+    assert as_if_independent["verdict"]["kind"] != "undetected"
+
+
+def test_rounded_scores_are_not_taken_for_copies():
+    logits, labels = calibrated(0)
+    assert not report(logits.round(), labels, method=None).to_dict()["copies"]
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_pixels_without_clusters_get_a_note(multilabel):
+    logits, labels = (values.reshape(20, 1, 5, 6) for values in calibrated(0, 50))
+    options = {"from_logits": True, "multilabel": multilabel, "class_dim": 1, "method": None}
+    for clusters in (None, range(len(labels))):
+        notes = fastcal.report(logits, labels, clusters=clusters, **options).to_dict()["notes"]
+        assert any("pixels of an image" in note for note in notes) == (clusters is None)
+
+
+def test_labels_that_are_display_names_get_advice():
+    with pytest.raises(TypeError, match="a mapping only names the labels"):
+        fastcal.report([0.2, 0.7], ["cat", "dog"], classes={0: "cat", 1: "dog"})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BPoly
 from scipy.optimize import brentq
+from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from fastcal._core import Array, Predictions, to_host
@@ -53,7 +54,8 @@ def best_temperature(nll: Array) -> float:
     """Returns the minimum of the quintic that matches the NLL at the two rungs around it.
 
     Raises:
-        ValueError: The minimum is not between two rungs.
+        NotFittedError: The minimum is not between two rungs. This is a ValueError, and also an
+            AttributeError, so that ``hasattr`` and saving take the temperature as missing.
     """
     value, slope, curvature = nll.T
     if not slope[0] < 0 < slope[-1]:
@@ -63,7 +65,7 @@ def best_temperature(nll: Array) -> float:
             if slope[0] >= 0 and slope[-1] > 0
             else f"below 1/{_RATES[-1]:.0f}, as it is while every row is right"
         )
-        raise ValueError(
+        raise NotFittedError(
             f"the rows so far have no temperature_, since the best one is {where}. Pass more rows "
             "to partial_fit, or use fit, which has no such bounds."
         )

@@ -14,6 +14,7 @@ from torch import Tensor
 _NONE = 1e-12  # a variance that allows no change
 # The variances to try: those of the intercepts, and then those of the slopes.
 _SEARCH = {1: [0.01 * 4**step for step in range(7)], 0: [0.001 * 4**step for step in range(6)]}
+_ROUNDING = 1e-9
 _STEPS, _TOLERANCE, _LEAST_SLOPE = 30, 0.01, 0.01
 
 
@@ -85,7 +86,7 @@ def class_lines(odds: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
             tried[place] = variance
             trial = [half.fit(tried, start) for half, start in zip(halves, trial, strict=True)]
             loss = halves[0].loss(trial[1]) + halves[1].loss(trial[0])
-            if loss >= least:
+            if loss >= least * (1 - _ROUNDING):  # With an empty half, only rounding differs.
                 break
             least, changes, variances = loss, trial, tried.clone()
     found = whole.fit(variances, (changes[0] + changes[1]) / 2)
