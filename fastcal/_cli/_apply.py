@@ -37,7 +37,7 @@ class _Plan:
         # The columns' names come first, since in Python classes are often left as 0, 1, 2.
         self.namings = [*_names.namings(self.columns)[::-1], self.classes]
         self.is_top_label = self.classes == ["incorrect", "correct"] and len(self.columns) < 2
-        apart = fit["method"] == "multilabel"
+        apart = options.multilabel = fit["method"] == "multilabel"
         if options.add_prediction and (self.is_top_label or options.confidence or apart):
             raise ValueError("--add-prediction: confidence and multilabel scores predict no class")
         scores = Scores(table.select(options.scores) or self._find(table), table.classes, apart)

@@ -72,3 +72,11 @@ def test_a_lone_score_and_lists_of_indices_are_refused_clearly():
     indices = [str([0, 1, 2][: 1 + row % 3]) for row in range(len(MARKS))]
     name = write({"tags": indices} | per_class("p_{}", values=CHANCES))
     assert "not a " in refusal(f"report {name} --multilabel --label tags --scores 'p_*'")
+
+
+def test_apply_finds_the_scores_for_a_calibrator_that_has_no_names():
+    calibrator = fastcal.calibrate(CHANCES, MARKS, "platt", multilabel=True)
+    calibrator.save("cal")
+    succeed(f"apply cal {write(per_class('p_{}', values=CHANCES))} -o out.csv")
+    found = [[float(row[f"calibrated_{name}"]) for name in PETS] for row in rows_of("out.csv")]
+    np.testing.assert_allclose(found, calibrator.predict_proba(CHANCES), atol=1e-6)
