@@ -16,7 +16,7 @@ import fastcal
 from fastcal import calibrators, metrics
 from fastcal._core import _predictions
 from fastcal.calibrators.base import dealt
-from fastcal.calibrators.selection import _candidates
+from fastcal.calibrators.selection import _candidates, _rare_classes
 from fastcal.calibrators.selection._cross_validation import Folds
 from fastcal.calibrators.selection._stacking import Forecasts
 from fastcal.calibrators.solvers import _passes
@@ -127,7 +127,7 @@ def test_forecasts_from_row_passes_are_those_from_probabilities(form, scoring, m
     both = {"identity": calibrators.Identity(), "temperature": calibrators.TemperatureScaling()}
     folds = Folds(_candidates.Plan(both, scoring), *dealt(rows, 3, np.random.default_rng(0)))
     expected = Forecasts.of(folds.probs(), folds.rows, scoring)
-    monkeypatch.setattr(_candidates, "_MAX_WIDENED_CLASSES", 10)
+    monkeypatch.setattr(_rare_classes, "_MAX_WIDENED_CLASSES", 10)
     monkeypatch.setattr(Forecasts, "of", None)
     found = folds.forecasts()
     np.testing.assert_allclose(found.chosen, expected.chosen, rtol=1e-12)
@@ -143,7 +143,7 @@ def test_forecasts_from_row_passes_are_those_from_probabilities(form, scoring, m
 def test_auto_on_wide_rows_is_auto_over_a_temperature(form, monkeypatch):
     given = inputs(300, 30, form)
     expected = fit(given, calibrators.Auto(candidates=["temperature"]))
-    monkeypatch.setattr(_candidates, "_MAX_WIDENED_CLASSES", 10)
+    monkeypatch.setattr(_rare_classes, "_MAX_WIDENED_CLASSES", 10)
     monkeypatch.setattr(_candidates, "_MAX_MATRIX_CLASSES", 10)
     found = fit(given, "auto")
     assert_same(found.cv_scores_["identity"], expected.cv_scores_["identity"])

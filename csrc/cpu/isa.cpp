@@ -27,7 +27,8 @@ std::vector<Isa> detect() {
   return found;
 }
 
-const std::vector<Isa> supported = detect();
+// It is never freed, since a daemon thread may still be in a sum while the process exits.
+const std::vector<Isa>& supported = *new std::vector<Isa>(detect());
 std::atomic<const Isa*> active{&supported.back()};
 
 }  // namespace
