@@ -85,7 +85,8 @@ def test_average_over_anchors(race):
     midpoints = (torch.arange(4000).double() + 0.5) / 4000
     exact = average(copy.deepcopy(model.head).double(), model.backbone(inputs).double(), midpoints)
     typical_error = torch.stack([(sampled() - exact).norm() for _ in range(5)]).median()
-    assert (model(inputs).exp() - exact).norm() <= typical_error
+    # A Classifier would also level off the smallest probabilities.
+    assert (model.head(model.backbone(inputs)).exp() - exact).norm() <= typical_error
     steps = {"2000 random anchors": sampled}
     work = "ICALD's average over anchors"
     race("training", work, lambda: model(inputs).exp(), steps, dict.fromkeys(steps, 50))

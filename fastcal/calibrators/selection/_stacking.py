@@ -55,6 +55,8 @@ class Forecasts:
                 gains = blended.sub_(own).mul_(2)
             ones = own.new_ones(rows.classes)  # a product is quicker than a sum over a short axis
             squares = gains.sub_((own * gains) @ ones[:, None]).square_().mul_(own)
+            if rows.classes > 2:  # whose typical weights would each rest on few rows
+                return to_host(squares @ ones)
             # After undersampling, a row of the light label also stands for heavy ones that were
             # not kept. Its forecast says how many.
             typical = typical_weights(rows)
@@ -131,7 +133,8 @@ class Forecasts:
         terms = self.weights * (gains - mean)
         seen = float(terms**2 @ to_host(rows.square_weights / rows.row_weights**2))
         # A small sample may lack the rare wrong rows that a sharper forecast loses on, so the
-        # variance is at least what it would be if the first forecast were right.
+        # variance is at least what it would be if the first forecast were right. Weights are
+        # relative, so that such a row might have weighed as little as 1.
         variance = max(seen, float(self.weights @ self.implied_variance(blend)))
         if rows.clusters is not None and seen > 0:
             sums = np.bincount(to_host(rows.clusters), terms)
