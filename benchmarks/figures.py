@@ -128,7 +128,7 @@ def draw_chart(results, path):
         end = max(r.ratio(peer), r.targets[peer], 1)
         ax.text(1.1 * end, place, number(r.ratio(peer)), va="center", size=8)
     ax.set_yticks(places, [f"{r.work}, against {p}".replace("`", "") for r, p in bars], size=8)
-    ax.set(xscale="log", xlim=(0.6, 2.5 * max(ratios)), ylim=(len(bars) - 0.4, -0.6))
+    ax.set(xscale="log", xlim=(0.3, 2.5 * max(ratios)), ylim=(len(bars) - 0.4, -0.6))
     ax.set_xlabel("Times as fast as the peer (orange: short of the target)")
     ax.xaxis.set_major_formatter("{x:g}")
     ax.axvline(1, color="grey", linewidth=0.8)
