@@ -18,6 +18,9 @@ target_sources(_C_emulated PRIVATE ${cuda_sources} scheduler.cpp tensor_cores.cp
 set_source_files_properties(scheduler.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fcf-protection=none")
 # Its arithmetic is most of the time that the product sums take.
 set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=undefined")
+# The bindings only pass addresses on, and would otherwise take the longest to compile.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/csrc/bindings.cpp PROPERTIES
+  COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
 target_include_directories(_C_emulated PRIVATE .)
 target_compile_definitions(_C_emulated PRIVATE
   FASTCAL_WITH_CUDA FASTCAL_GRID_LIMIT=2 FASTCAL_PANEL_PAIRS=8192

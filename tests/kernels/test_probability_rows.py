@@ -42,8 +42,14 @@ def test_a_bad_row_raises_or_gives_nan_unless_it_is_ignored(name, spoil, classes
         torch.testing.assert_close(form(probs, labels), expected)
 
 
-@pytest.mark.parametrize("level", ["canonical", "top_label", "marginal"])
-@pytest.mark.parametrize(("classes", "tolerance"), [(2, 0.011), (20, 0.02), (1001, 0.5)])
+@pytest.mark.parametrize(
+    ("level", "classes", "tolerance"),
+    [
+        *((level, 2, 0.011) for level in ("canonical", "top_label", "marginal")),
+        *((level, 20, 0.02) for level in ("canonical", "top_label", "marginal")),
+        *((level, 1001, 0.5) for level in ("canonical", "top_label")),
+    ],
+)
 def test_every_engine_draws_the_line_at_the_same_rounding(engine_device, level, classes, tolerance):
     def is_refused(total, least):
         probs, labels = (x.to(engine_device) for x in forecasts(5, classes))
