@@ -46,7 +46,7 @@ constexpr int kMaxNarrowDim = sizeof(T) == 4 ? 16 : 12;  // more would spill reg
 // How many blocks fit on a multiprocessor with no register spilled.
 template <class T, int Dim>
 constexpr int kResidentNarrow = sizeof(T) == 8 ? 2
-                                : Dim <= 8     ? 5
+                                : Dim <= 4     ? 5
                                 : Dim <= 10    ? 4
                                                : 3;
 

@@ -191,7 +191,7 @@ struct Tree {
 
 // A thread for each coefficient of one level.
 template <class T, class Series>
-__global__ void __launch_bounds__(kBlock) summarise_kernel(const TreeArgs<T> args) {
+__global__ void __launch_bounds__(kBlock, 2) summarise_kernel(const TreeArgs<T> args) {
   const Tree<T, Series> tree{args};
   const int level = args.level;
   const int64_t nodes = (tree.line.size + span_at(level) - 1) / span_at(level);

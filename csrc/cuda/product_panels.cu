@@ -73,7 +73,7 @@ FASTCAL_DEVICE float minus_half_square_by_differences(const SplitRows& split, in
   return float(square * scale * scale / -2);
 }
 
-__global__ void __launch_bounds__(kBlock) panel_weigh_kernel(const Panel panel) {
+__global__ void __launch_bounds__(kBlock, 2) panel_weigh_kernel(const Panel panel) {
   const SplitRows& split = panel.split;
   if (!kHasTensorCores || !*split.is_done) return;
   const ProductPlan plan = split.state->plan;
