@@ -14,7 +14,8 @@ from fastcal._core import (
     check_same_device,
     computable,
 )
-from fastcal.ops._cdf_kernels import cdf_op, computed_in
+from fastcal.ops._cdf_kernels import cdf_op
+from fastcal.ops._fused import computed_in
 from fastcal.ops._labels import checked_nll, class_indices
 from fastcal.reference import FAMILIES, anchor_gaps, softmax_log_probs
 

@@ -22,6 +22,7 @@ from fastcal.ops._fused import (
     Shortcut,
     Signature,
     address,
+    computed_in,
     is_last_backward,
     kernels_for,
 )
@@ -34,10 +35,6 @@ _LOSSES = ("nll", "penalty")
 _HALVES = (torch.bfloat16, torch.float16)
 
 Matrix = tuple[int, int, int]
-
-
-def computed_in(tensor: Tensor) -> torch.dtype:
-    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
 def _new_result(like: Tensor, shape: Sequence[int]) -> Tensor:

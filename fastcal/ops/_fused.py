@@ -103,6 +103,10 @@ def _allocate(size: int, device: torch.device | str = "cpu") -> Tensor:
     return torch.empty(size, dtype=torch.uint8, device=device)
 
 
+def computed_in(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
 def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 

@@ -19,14 +19,21 @@ from fastcal.reference import nll, not_probabilities
 _NO_CLASS = 2**62  # stands for a float label that is not whole
 
 
-def classes_last(name: str, scores: Tensor, labels: Tensor | None, class_dim: int | None) -> Tensor:
-    """The scores in float32 or float64, with the class axis moved to the end."""
+def move_classes_last(
+    name: str, scores: Tensor, labels: Tensor | None, class_dim: int | None
+) -> Tensor:
+    """A view of the scores with the class axis at the end."""
     check_floats(name, scores)
     if scores.ndim > 2 or (scores.ndim == 2 and class_dim is not None):
         axis = class_axis(name, scores.shape, getattr(labels, "shape", None), class_dim)
         scores = scores.movedim(axis, -1)
     check_class_axis(name, scores)
-    return computable(scores)[0]
+    return scores
+
+
+def classes_last(name: str, scores: Tensor, labels: Tensor | None, class_dim: int | None) -> Tensor:
+    """The same in float32 or float64."""
+    return computable(move_classes_last(name, scores, labels, class_dim))[0]
 
 
 def check_probabilities(name: str, probs: Tensor, advice: str, counted: Tensor | bool) -> None:

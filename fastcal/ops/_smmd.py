@@ -16,15 +16,21 @@ from fastcal import reference
 from fastcal._core import (
     IGNORE_INDEX,
     check_choice,
-    check_class_axis,
     check_floats,
     check_integer,
     check_same_device,
-    class_axis,
     computable,
 )
-from fastcal.ops._fused import DTYPES, FusedOp, Signature, address, is_readable, run_with_progress
-from fastcal.ops._labels import check_probabilities, class_indices
+from fastcal.ops._fused import (
+    DTYPES,
+    FusedOp,
+    Signature,
+    address,
+    computed_in,
+    is_readable,
+    run_with_progress,
+)
+from fastcal.ops._labels import check_probabilities, class_indices, move_classes_last
 from fastcal.ops._pair_options import (
     KERNELS,
     LEVELS,
@@ -36,10 +42,6 @@ from fastcal.ops._pair_options import (
 )
 
 
-def _computed_in(probs: Tensor) -> torch.dtype:
-    return torch.float64 if probs.dtype == torch.float64 else torch.float32
-
-
 def _optional(inputs: Sequence[Tensor]) -> tuple[Tensor | None, Tensor | None]:
     """The bandwidth and the soft labels."""
     by_axes = {tensor.ndim: tensor for tensor in inputs[2:]}
@@ -49,7 +51,7 @@ def _optional(inputs: Sequence[Tensor]) -> tuple[Tensor | None, Tensor | None]:
 def _signature(inputs: Sequence[Tensor], *options: Any) -> Signature:
     probs, shape = inputs[0], (inputs[0].shape[0], max(inputs[0].shape[1], 1))
     optional = [
-        ([shape], _computed_in(probs)) if tensor.ndim else ([()], torch.float64)
+        ([shape], computed_in(probs)) if tensor.ndim else ([()], torch.float64)
         for tensor in inputs[2:4]
     ]
     return [([shape], probs.dtype), ([shape[:1]], torch.int64), *optional]
@@ -59,7 +61,7 @@ def _allocate(
     inputs: Sequence[Tensor], with_gradient: bool, *options: Any
 ) -> tuple[Tensor, Tensor | None]:
     """In float16 the gradient would underflow before a loss scale could reach it."""
-    loss = inputs[0].new_empty((), dtype=_computed_in(inputs[0]))
+    loss = inputs[0].new_empty((), dtype=computed_in(inputs[0]))
     return loss, loss.new_empty(inputs[0].shape) if with_gradient else None
 
 
@@ -85,9 +87,8 @@ def _forward(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | 
     rows = DTYPES.index(probs.dtype), *probs.shape, *map(address, (probs, labels, targets))
     choices = ignore_index, LEVELS.index(level), KERNELS.index(kernel), address(bandwidth)
     outputs = address(loss), address(gradient)
-    suits = (level, kernel, loss.dtype) == ("canonical", "rbf", torch.float32) and probs.shape[
-        1
-    ] > 2
+    is_rbf_sum = level == "canonical" and kernel == "rbf" and probs.shape[1] > 2
+    suits = is_rbf_sum and loss.dtype == torch.float32
     run_with_progress("smmd", "smmd_loss", probs, *rows, *choices, *outputs, may_multiply=suits)
     return loss, gradient
 
@@ -140,10 +141,7 @@ def _as_rows(probs: Tensor, labels: Tensor | None, class_dim: int | None) -> Ten
     if probs.ndim == 1:
         positive = reference.widest(probs)  # This keeps 1 - s from being rounded.
         return torch.stack([1 - positive, positive], -1)
-    if probs.ndim > 2 or (probs.ndim == 2 and class_dim is not None):
-        axis = class_axis("probs", probs.shape, getattr(labels, "shape", None), class_dim)
-        probs = probs.movedim(axis, -1)
-    check_class_axis("probs", probs)
+    probs = move_classes_last("probs", probs, labels, class_dim)
     return probs if probs.dtype in DTYPES else probs.float()
 
 
@@ -164,7 +162,7 @@ def _soft_rows(
     rows, targets = (_as_rows(x, None, class_dim).flatten(0, -2) for x in (probs, labels.detach()))
     counted = int(check_integer("ignore_index", ignore_index) == 0)
     indices = rows.new_full(rows.shape[:1], counted, dtype=torch.int64)
-    return rows, indices, targets.to(_computed_in(rows))
+    return rows, indices, targets.to(computed_in(rows))
 
 
 def checked_loss(
@@ -240,4 +238,4 @@ def smmd_loss(
     inputs = [rows, labels, *_bandwidth_inputs(bandwidth, rows), *targets]
     with_gradient = rows.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
     loss = smmd_op(inputs, with_gradient, level, kernel, ignore_index, work_limit(max_work))
-    return checked_loss(loss.to(_computed_in(probs)), rows, labels, ignore_index, *targets)
+    return checked_loss(loss.to(computed_in(probs)), rows, labels, ignore_index, *targets)
