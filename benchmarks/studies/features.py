@@ -14,7 +14,7 @@ BATCH = 64
 
 def normalised(images: Tensor) -> Tensor:
     """By ImageNet's channel statistics, from values in [0, 1]."""
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    mean, std = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
     return (images - mean) / std
 
 

@@ -1,5 +1,7 @@
 """One tiny configuration of each study, from its jobs to its page."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,9 +19,12 @@ from studies import (
     tabular,
 )
 from studies.command import STUDIES
+from studies.features import normalised
+from studies.images import ImageBatches
 from studies.networks import NETWORKS, Task
 from studies.scores import ALL
 from studies.summaries import comparison
+from torch import nn
 
 import fastcal
 
@@ -95,20 +100,51 @@ def test_frozen_features(study, folders, monkeypatch):
     assert "(91.0 ± 0.5)" in page
 
 
-def test_finetuned_backbone(study, folders, monkeypatch):
+@pytest.fixture
+def small_backbone(monkeypatch):
+    """Puts dark and bright images in CIFAR's place, and gives a network that tells them apart."""
     labels = torch.arange(200) % 2
-    images = (torch.randint(100, (200, 3, 2, 2)) + 150 * labels[:, None, None, None]).byte()
+    noise = torch.randint(60, (200, 3, 16, 16), generator=torch.Generator().manual_seed(0))
+    images = (noise + 190 * labels[:, None, None, None]).byte()
     monkeypatch.setattr(finetuned, "read_all", lambda *_: (images, labels))
 
     def backbone(_):
-        layers = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 64))
+        layers = nn.Sequential(nn.Conv2d(3, 64, 4, 4), nn.AdaptiveAvgPool2d(1), nn.Flatten())
         layers.out_features = 64
         return layers
 
-    jobs = finetuned.jobs(folders, [Task("cifar10", 6, splits=1)], [NETWORKS["icald"]], backbone)
-    rows, _ = study("finetuned", jobs)
+    return backbone
+
+
+def test_finetuned_backbone(study, folders, small_backbone):
+    setting = finetuned.Setting(["cifar10"], ["icald"], splits=1, epochs=8, precision="float32")
+    rows, page = study("finetuned", finetuned.jobs(folders, setting, small_backbone))
     assert list(rows.method) == ["icald@best", "icald@mean"]
     assert (rows.auc > 0.95).all()
+    assert "cifar10_8epochs_1splits_batch128_float32_augmented" in page
+
+
+def test_finetuned_short(study, folders, small_backbone):
+    setting = replace(finetuned.SHORT, rows=100, epochs=4, batch=16)
+    rows, page = study("finetuned_short", finetuned.jobs(folders, setting, small_backbone))
+    networks = rows[~rows.method.str.contains("+", regex=False)]
+    assert list(networks.method) == ["softmax", "ald", "ald_mmd", "icald@best"]
+    assert (networks.auc > 0.95).all()
+    assert "_100rows_batch16_bfloat16_augmented_onecycle" in page
+
+
+def test_augmented_images_are_shifted_or_mirrored_and_keep_their_labels():
+    torch.manual_seed(0)
+    images, labels = torch.randint(256, (2, 3, 6, 5)).byte(), torch.arange(2).repeat(1500)
+    padded = normalised(nn.functional.pad(images, [4] * 4) / 255)
+    crops = torch.stack([padded[..., y : y + 6, x : x + 5] for y in range(9) for x in range(9)], 1)
+    crops = torch.cat([crops, crops.flip(-1)], 1)
+    ((batch, shuffled),) = ImageBatches(images[labels], labels, 2999, "cpu", True, augment=True)
+    matches = (batch[:, None] == crops[shuffled]).flatten(2).all(2)
+    assert matches.any(1).all()  # Each image is a crop of its own label's,
+    assert matches.any(0).all()  # and every crop occurs.
+    plain = torch.cat([batch for batch, _ in ImageBatches(images[labels], labels, 700, "cpu")])
+    assert torch.equal(plain, normalised(images[labels] / 255))
 
 
 def test_brenier(study, folders):

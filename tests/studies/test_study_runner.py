@@ -49,6 +49,16 @@ def test_a_wrong_folder_is_named(tmp_path, capsys, study, folder, message):
     assert message in capsys.readouterr().err
 
 
+def test_options_choose_part_of_a_finetuned_study(tmp_path, capsys):
+    options = ["--data", str(tmp_path), "--runs", str(tmp_path), "--rows", "500", "--no-augment"]
+    part = ["--datasets", "sst2", "--networks", "ald", "--epochs", "3"]
+    assert main(["finetuned_short", *options, *part]) == 1  # The folder holds no sentences.
+    assert "[1/1] finetuned/sst2_3epochs_1splits_500rows_batch512" in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        main(["calm", *options])
+    assert "--rows applies only to finetuned" in capsys.readouterr().err
+
+
 def test_a_missing_table_gives_no_page(tmp_path, capsys):
     folders = ["--data", str(tmp_path), "--runs", str(tmp_path)]
     assert main(["corruptions", *folders, "--workers", "1"]) == 1

@@ -18,6 +18,13 @@ TABLES = {
 }
 RULES = ("mean", "best")  # the authors' and fastcal's
 _ANCHORED = ("icald", "icsoftmax", "icald_full_gradient", "softmax+adapter", "ald+adapter")
+_HOW_RANKED = (
+    "As in the paper's tables, methods are ranked by their mean on each data set, and the "
+    "ranks are averaged over its metrics and the data sets. The columns ECE and NLL rank by "
+    "that metric alone. The diagrams take each split as a block, as the paper's do; bars join "
+    "methods that Nemenyi's test does not separate at 5%. Splits share rows, so that test "
+    "finds differences too readily."
+)
 
 
 def _under(methods: Sequence[str], rules: Sequence[str]) -> list[str]:
@@ -64,24 +71,31 @@ def _rank_table(rows: pd.DataFrame, paper: pd.DataFrame, metrics: Sequence[str])
     return pd.DataFrame(columns, pd.Index(methods, name="method")).dropna(axis=1, how="all")
 
 
-def summarise(name: str, title: str, rows: pd.DataFrame, out: Path) -> None:
+def finetuned(name: str, title: str, rows: pd.DataFrame, out: Path) -> None:
+    """Options can change this study, so its page opens with what was run."""
+    trained = rows[~rows.method.str.contains("+", regex=False)]
+    runs = trained.groupby(["setting", "device", "method"], sort=False)
+    means = runs[["best_epoch", "training_seconds"]].mean()
+    means.columns = ["Best epoch", "Training since the last break, s"]
+    summarise(name, title, rows, out, opening=["## What was run", markdown(means, 1)])
+
+
+def summarise(
+    name: str, title: str, rows: pd.DataFrame, out: Path, opening: Sequence[str] = ()
+) -> None:
     measured = [metric for metric in [*ALL, "fisher_ratio", "best_epoch"] if metric in rows]
     write_means(out, name, rows, measured)
     sections = [
         f"[{name}.csv]({name}.csv) has the mean and standard deviation of every metric.",
-        "## Ranks",
-        "As in the paper's tables, methods are ranked by their mean on each data set, and the "
-        "ranks are averaged over its metrics and the data sets. The columns ECE and NLL rank by "
-        "that metric alone. The diagrams take each split as a block, as the paper's do; bars join "
-        "methods that Nemenyi's test does not separate at 5%. Splits share rows, so that test "
-        "finds differences too readily.",
+        *opening,
     ]
+    ranked = []
     for number, paper in _paper(rows).groupby("table"):
         methods = _under(paper.method.unique(), RULES)
         if not set(methods) <= set(rows.method):
             continue
         metrics = [metric for metric in (NINE if number > 8 else SEVEN) if metric in rows]
-        sections += [
+        ranked += [
             f"### {TABLES[number]} (table {number})",
             markdown(_rank_table(rows, paper, metrics), 2),
         ]
@@ -89,7 +103,8 @@ def summarise(name: str, title: str, rows: pd.DataFrame, out: Path) -> None:
             # A diagram of both rules would hold near-copies, which widen the critical difference.
             groups = dict.fromkeys(tuple(_under(paper.method.unique(), [rule])) for rule in RULES)
             draw_diagrams(out / f"{name}_table{number}.png", rows, list(groups), metrics)
-            sections.append(f"![Critical-difference diagrams]({name}_table{number}.png)")
+            ranked.append(f"![Critical-difference diagrams]({name}_table{number}.png)")
+    sections += ["## Ranks", _HOW_RANKED, *ranked] if ranked else []
     fisher = _under(["ald", "icald_full_gradient", "icald"], RULES)
     sections += [
         "## Fisher ratio of the backbone's test features (figure 3)",
