@@ -1,6 +1,8 @@
 """The interface that every calibrator shares."""
 
+import json
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
@@ -21,9 +23,11 @@ from fastcal._core import (
     Data,
     LateProgress,
     Predictions,
+    check_choice,
     check_devices,
     check_flag,
     check_has_rows,
+    check_integer,
     in_kind,
     one_per_row,
     plain_torch,
@@ -33,6 +37,7 @@ from fastcal._core import (
     to_host,
     warn_caller,
     with_labels,
+    write_bytes,
 )
 from fastcal.calibrators.base._estimator import Estimator
 from fastcal.calibrators.base._misuse import (
@@ -68,6 +73,11 @@ def _class_array(names: list[Any] | None, count: int) -> Array:
     return np.fromiter(names, object)
 
 
+def _plain_name(name: object) -> object:
+    """Stands in JSON for a class name such as a NumPy number or a date."""
+    return name.item() if isinstance(name, np.number | np.bool_) else str(name)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Calibrator(ClassifierMixin, Estimator):
     """The base of all calibrators: scikit-learn classifiers whose input is a model's scores.
@@ -91,6 +101,7 @@ class Calibrator(ClassifierMixin, Estimator):
     _class_dim_ = cast("int | None", None)  # for the calibrators that were saved without one
     _input_name: ClassVar[str] = "scores"
     _takes_scores: ClassVar[bool] = True
+    _vector_classes: ClassVar[int | None] = 2  # for which a row may be a single score
     _is_method: ClassVar[bool] = True  # otherwise it is only a part of `Auto`
     # Otherwise `_fit` gets the rows on the CPU, and may widen them all at once.
     _fits_in_chunks: ClassVar[bool] = False
@@ -325,3 +336,72 @@ class Calibrator(ClassifierMixin, Estimator):
         module = self._module(bool(log))
         module.class_dim = -1 if self._class_dim_ is None else self._class_dim_
         return module.eval()
+
+    def _input_shape(self, ndim: int | None) -> list[int | None]:
+        """Returns the shape of an input with ``ndim`` axes, with None for each free one."""
+        axis = -1 if self._class_dim_ is None else self._class_dim_
+        least = max(2, axis + 1, -axis)
+        ndim = least if ndim is None else check_integer("ndim", ndim, 1)
+        if ndim == 1 and len(self.classes_) == self._vector_classes:
+            return [None]
+        if ndim < least:
+            raise ValueError(
+                f"ndim must be at least {least} for {len(self.classes_)} classes on axis {axis}, "
+                f"got {ndim}"
+            )
+        shape: list[int | None] = [None] * ndim
+        shape[axis] = self.n_features_in_
+        return shape
+
+    @plain_torch()
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        dtype: str = "float32",
+        ndim: int | None = None,
+        log: bool = False,
+    ) -> None:
+        """Writes the fitted map as an ONNX model, which runs without Python or torch.
+
+        The model computes in float64, as :meth:`predict_proba` does. Its input is ``"scores"``, of
+        the kind that ``fit`` took, and every axis but that of the classes is free. A row that is
+        not valid gives NaN. The metadata hold ``classes``, ``from_logits``, ``method`` and any
+        ``columns`` of the fit, each as JSON. This needs the extra ``onnx``.
+
+        Args:
+            path: The file, which is replaced at once or not at all.
+            dtype: The type of the input: ``"float16"``, ``"float32"`` or ``"float64"``. The output
+                is float32 unless the input is float64.
+            ndim: How many axes the input has, by default the fewest that hold the class axis, such
+                as 2 for [N, C]. With two classes, 1 means a vector of scores of class 1.
+            log: Whether the output is ``"log_probabilities"``, and not ``"probabilities"``.
+
+        Example:
+            >>> import numpy as np, onnxruntime, tempfile
+            >>> path = tempfile.mkdtemp() + "/calibrator.onnx"
+            >>> calibrator = fastcal.calibrate([0.2, 0.2, 0.9, 0.9], [0, 1, 1, 1], "isotonic")
+            >>> calibrator.to_onnx(path, ndim=1)
+            >>> session = onnxruntime.InferenceSession(path)
+            >>> session.run(None, {"scores": np.float32([0.2])})[0]
+            array([[0.5, 0.5]], dtype=float32)
+        """
+        from fastcal.calibrators.export import to_model  # which imports onnx
+
+        module = self.to_module(log=log)
+        check_choice("dtype", dtype, ("float16", "float32", "float64"))
+        facts = {
+            "method": getattr(self, "_name", type(self).__name__),
+            "from_logits": bool(self._from_logits_),
+        }
+        facts["classes"] = self.classes_.tolist()
+        if hasattr(self, "feature_names_in_"):
+            facts["columns"] = self.feature_names_in_.tolist()
+        model = to_model(
+            module,
+            (self._input_name, "log_probabilities" if log else "probabilities"),
+            self._input_shape(ndim),
+            getattr(torch, dtype),
+            {name: json.dumps(fact, default=_plain_name) for name, fact in facts.items()},
+        )
+        write_bytes(path, model.SerializeToString())

@@ -62,6 +62,7 @@ class FeatureCalibrator(Calibrator):
     class_dim: int | None = field(default=None, init=False)
 
     _takes_scores = False
+    _vector_classes = None
     _input_name: ClassVar[str] = "features"
 
     def _class_count(self, width: int) -> int:

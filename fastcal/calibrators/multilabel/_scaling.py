@@ -112,6 +112,7 @@ class MultilabelScaling(Calibrator, name="multilabel"):
 
     _saved = ("shared_", "weight_", "bias_", "_limits_")
     _is_method = False
+    _vector_classes = 1
 
     @plain_torch()
     def fit(
