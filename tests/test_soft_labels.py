@@ -17,6 +17,7 @@ RATERS = 5
 TAKE_THEM = {"accuracy", "nll", "brier", "brier_decomposition", "auc", "average_precision"}
 TAKE_THEM |= {"ece", "classwise_ece", "ece_by_class", "smooth_ece", "simplex_ece"}
 SCALINGS = {"temperature", "vector", "matrix", "dirichlet", "platt", "quadratic", "beta"}
+SCALINGS |= {"ensemble_temperature", "spline"}
 STRUCTURED = {"structured_vector", "structured_matrix"}
 
 
