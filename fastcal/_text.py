@@ -3,12 +3,12 @@
 import unicodedata
 from collections.abc import Sequence
 
-_JOINERS = "\u200c\u200d"  # invisible, but part of Persian words and of emoji
+_JOINERS = "\u200c\u200d"  # These are invisible, but part of Persian words and of emoji.
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 def visible(name: object) -> str:
-    """With control characters spelled out, so that a name cannot move a cursor or reorder text."""
+    """Spells out control characters, so that a name cannot move a cursor or reorder text."""
     return "".join(
         letter.encode("unicode_escape").decode()
         if unicodedata.category(letter) in _HIDDEN and letter not in _JOINERS

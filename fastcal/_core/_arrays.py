@@ -14,7 +14,8 @@ from fastcal._core._checks import check_integer, check_same_device, check_tensor
 
 Array: TypeAlias = NDArray[Any]
 Data: TypeAlias = Tensor | ArrayLike
-Classes: TypeAlias = Data | Mapping[Any, Any]  # the label of each class, or names by index
+# It lists the label of each class, or maps indices to names.
+Classes: TypeAlias = Data | Mapping[Any, Any]
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 Rows = TypeVar("Rows", Array, Tensor)
 
@@ -37,7 +38,7 @@ def as_array(name: str, value: object) -> Array:
     try:
         array = np.asarray(value)
         if array.dtype == object and array.ndim == 1 and len(array) and _is_row(array[0]):
-            array = np.array(array.tolist())  # a column that holds a list in each row
+            array = np.array(array.tolist())  # The column holds a list in each row.
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} must be an array with rows of one length: {error}") from None
     if array.ndim == 0:
@@ -56,7 +57,7 @@ def as_numbers(name: str, value: object, advice: str = "") -> Array:
     if array.dtype.kind in "biuf":
         return array
     try:
-        if array.dtype.kind == "O":  # such as a pandas column that can hold missing values
+        if array.dtype.kind == "O":  # A pandas column that can hold missing values has this type.
             return np.array([_number_or_nan(item) for item in array.flat]).reshape(array.shape)
     except (TypeError, ValueError):
         pass
@@ -65,7 +66,7 @@ def as_numbers(name: str, value: object, advice: str = "") -> Array:
 
 
 def as_floats(name: str, value: object) -> Array:
-    """In float32 if that holds the values, and otherwise in float64."""
+    """Converts to float32 if that holds the values, and otherwise to float64."""
     array = as_numbers(name, value)
     is_narrow = array.dtype.kind == "f" and array.itemsize <= 4
     return array.astype(np.float32 if is_narrow else np.float64, copy=False)
@@ -78,14 +79,14 @@ def as_tensor(array: Array) -> Tensor:
     is_strided = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
     if not (is_strided and array.dtype.isnative and array.flags.aligned):
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
-    if not array.flags.writeable:  # torch would warn
+    if not array.flags.writeable:  # Torch would warn of a read-only array.
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     return torch.from_numpy(array)
 
 
 def as_number_tensor(name: str, value: object, advice: str = "") -> Tensor:
-    """Real numbers as they lie, in their own type and on their own device."""
+    """Returns real numbers as a tensor, in their own type and on their own device."""
     if not isinstance(value, Tensor):
         return as_tensor(as_numbers(name, value, advice))
     check_tensor(name, value)
@@ -93,11 +94,11 @@ def as_number_tensor(name: str, value: object, advice: str = "") -> Tensor:
         kind = value.dtype if value.ndim else "a single number"
         raise TypeError(f"{name} must be an array of real numbers, got {kind}")
     tensor = value.detach().resolve_neg()
-    return tensor.cpu() if tensor.is_mps else tensor  # Apple GPUs have no float64 for the sums
+    return tensor.cpu() if tensor.is_mps else tensor  # Apple GPUs have no float64 for the sums.
 
 
 def as_float_tensor(name: str, value: object) -> Tensor:
-    """The same in one of the four float types that the kernels read."""
+    """Does as ``as_number_tensor``, in one of the four float types that the kernels read."""
     tensor = as_number_tensor(name, value)
     return tensor if tensor.is_floating_point() and tensor.itemsize > 1 else tensor.double()
 
@@ -130,7 +131,7 @@ def check_devices(**arguments: object) -> None:
 
 
 def check_finite_rows(name: str, rows: Tensor, numbers: range | Tensor | None = None) -> None:
-    """``numbers`` are those of the rows [N, D] among the rows that the caller gave."""
+    """Raises if a row [N, D] is not finite. ``numbers`` holds the caller's number for each row."""
     if rows.numel() and not all(map(math.isfinite, rows.aminmax())):
         row = int(rows.isfinite().all(1).byte().argmin())
         row = row if numbers is None else int(numbers[row])
@@ -139,7 +140,8 @@ def check_finite_rows(name: str, rows: Tensor, numbers: range | Tensor | None = 
 
 def scaled_to_one(weights: Rows) -> Rows:
     """Scales weights by a power of two, which is exact, so that their products stay in range."""
-    half, odd = divmod(-math.frexp(float(weights.max()))[1], 2)  # in one step it could overflow
+    # Scaling in one step could overflow.
+    half, odd = divmod(-math.frexp(float(weights.max()))[1], 2)
     return weights * 2.0**half * 2.0 ** (half + odd)
 
 
@@ -177,7 +179,7 @@ def in_kind(values: Array | Tensor, device: torch.device | None) -> Array | Tens
     if device is None:
         return to_host(values) if isinstance(values, Tensor) else values
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, device="cpu")
-    narrow = device.type == "mps" and tensor.is_floating_point()  # Apple GPUs have no float64
+    narrow = device.type == "mps" and tensor.is_floating_point()  # Apple GPUs have no float64.
     return (tensor.float() if narrow else tensor).to(device)
 
 

@@ -10,12 +10,12 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-_NAME_LIMIT = 40  # characters, which leaves room for the rest in a file name of 255 bytes
+_NAME_LIMIT = 40  # So many characters leave room for the rest in a file name of 255 bytes.
 
 
 def _temporary_stem(target: Path) -> str:
     name = target.name
-    if len(name) > _NAME_LIMIT:  # the checksum tells apart names that begin alike
+    if len(name) > _NAME_LIMIT:  # The checksum tells apart names that begin alike.
         name = f"{name[:_NAME_LIMIT]}~{zlib.crc32(os.fsencode(name)):08x}"
     return f".{name}"
 
@@ -25,7 +25,7 @@ def temporary_path(target: Path) -> Path:
 
 
 def remove_temporary_files(target: Path) -> None:
-    """A process that is killed while it writes leaves one, as large as the file."""
+    """Removes the temporary files of processes that were killed while they wrote ``target``."""
     pattern = f"{glob.escape(_temporary_stem(target))}.{'[0-9a-f]' * 8}.tmp"
     for temporary in target.parent.glob(pattern):
         temporary.unlink()
@@ -62,7 +62,10 @@ def _copy_access(file: Path, wanted: os.stat_result) -> None:
 
 
 def replace_file(path: str | os.PathLike[str], write: Callable[[Path], object]) -> None:
-    """``write`` fills a temporary file. Links are followed, and the owner, group and mode stay."""
+    """Has ``write`` fill a temporary file, which then replaces the one at ``path``.
+
+    Links are followed, and the owner, group and mode stay.
+    """
     old, target = replaceable(path), Path(path).resolve()
     temporary = temporary_path(target)
     try:

@@ -21,16 +21,17 @@ def _is_forked() -> bool:
 
 @contextlib.contextmanager
 def plain_torch() -> Iterator[None]:
-    """Without gradients, inference mode, autocast or a default device other than the CPU."""
+    """Turns off gradients, inference mode, autocast and any default device but the CPU."""
     with contextlib.ExitStack() as stack:
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
-        if not torch.empty(0).is_cpu:  # entered only then, since it slows every call into torch
+        # The device is set only then, since that slows every call into torch.
+        if not torch.empty(0).is_cpu:
             stack.enter_context(torch.device("cpu"))
         for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(device_type, enabled=False))
-        if _is_forked():  # OpenMP would wait for the threads of the parent, which are not there
+        if _is_forked():  # OpenMP would wait for the parent's threads, which a fork does not have.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
         yield

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 IGNORE_INDEX = -100
-_MOST_CLASSES = 2**24  # the row pass names a class by a float32
+_MOST_CLASSES = 2**24  # The row pass names a class by a float32.
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
@@ -25,7 +25,7 @@ def check_number(
     *,
     strict: bool = False,
 ) -> float:
-    """A finite number from low to high; ``strict`` leaves out low itself."""
+    """Checks for a finite number from low to high. ``strict`` leaves out low itself."""
     if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, got {type(value).__name__}")
     number = float(value)
@@ -118,7 +118,7 @@ def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) 
 
 
 def computable(*tensors: Tensor) -> list[Tensor]:
-    """In float64 if one of them is, and otherwise in float32."""
+    """Converts all to float64 if one of them has that type, and otherwise to float32."""
     dtype = torch.float32
     for tensor in tensors:
         if tensor.dtype == torch.float64:

@@ -11,7 +11,7 @@ from fastcal._core._checks import check_floats
 from fastcal._core._predictions import Predictions, two_columns
 from fastcal._core._reading import read_scores
 
-_CPU_LOGITS, _DEVICE_LOGITS = 2**24, 2**27  # at a time
+_CPU_LOGITS, _DEVICE_LOGITS = 2**24, 2**27  # So many logits exist at a time.
 
 
 class LastLayer:

@@ -27,7 +27,7 @@ _RENAMED_CALIBRATORS = {
 
 
 def _calibrator_from_format_1(node: Any) -> Any:
-    """Format 1 held a calibrator's attributes as they were named in Python, at any depth."""
+    """Converts a calibrator of format 1, which held attributes by their Python names."""
     if type(node) in (list, tuple):
         return type(node)(map(_calibrator_from_format_1, node))
     if not isinstance(node, dict):
@@ -112,7 +112,7 @@ def _run_from_format_1(lines: list[str]) -> dict[str, Any]:
 
 
 def _checkpoint_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 described the model and the run in lines of text, with ``repr`` among them."""
+    """Converts a checkpoint of format 1, which described the model and run in lines of text."""
     identity, record = content["identity"], dict(content["record"])
     return {
         "model": _model_from_format_1(identity["another model"]),

@@ -14,16 +14,16 @@ from fastcal._core._checks import IGNORE_INDEX, check_flag, check_integer, class
 from fastcal._core._predictions import Predictions, two_columns
 from fastcal._core._reading import check_column_order, check_has_rows, with_names, with_weights
 
-_RANGE_SLACK = 1e-4  # as the row pass allows
+_RANGE_SLACK = 1e-4  # The row pass allows as much.
 _BLOCK_SCORES, _LEAST_COLUMNS = 2**20, 16
 
 
 class Entries(NamedTuple):
-    """Each is [rows, C]. An entry that is not known has the score 0 and the outcome False."""
+    """Scores and outcomes [rows, C]. An unknown entry has the score 0 and the outcome False."""
 
-    scores: Tensor  # as given, in float64
+    scores: Tensor  # They are as given, in float64.
     outcomes: Tensor
-    known: Tensor | None  # None if all are
+    known: Tensor | None  # It is None if all are known.
 
 
 def _is_neither(labels: Tensor) -> Tensor:
@@ -33,10 +33,10 @@ def _is_neither(labels: Tensor) -> Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class Multilabel:
-    """Two views of the same rows, neither of them copied. An entry is one class of one row."""
+    """Multilabel scores and labels, as views. An entry is one class of one row."""
 
-    rows: Predictions  # with the scores, weights and clusters; their own labels are all 0
-    labels: Tensor  # in the shape of the rows' scores
+    rows: Predictions  # These hold the scores, weights and clusters. Their own labels are all 0.
+    labels: Tensor  # They have the shape of the rows' scores.
     ignore_index: int
 
     def __len__(self) -> int:
@@ -50,7 +50,7 @@ class Multilabel:
         return dataclasses.replace(self, rows=self.rows.replace(weights=weights))
 
     def refuse_counts(self) -> None:
-        """Where a row's entries are kept together as a cluster, so would be all its repeats."""
+        """Raises for counts, since a cluster of a row's entries would also hold all its repeats."""
         if self.rows.counts is not None and self.rows.classes > 1:
             raise ValueError("with multilabel=True this takes no counts: repeat the rows instead")
 
@@ -74,7 +74,8 @@ class Multilabel:
             scores, labels = chunk._gather()
             known = None
             if (is_other := _is_neither(labels)).any():
-                known = labels.double() != self.ignore_index  # which a narrow type could wrap
+                # A narrow type could wrap ignore_index around.
+                known = labels.double() != self.ignore_index
                 expected = f"0 or 1, or ignore_index ({self.ignore_index})"
                 _refuse(is_other & known, labels, chunk.rows, f"labels must be {expected}")
             check_entries(name, chunk.rows, scores if known is None else scores.where(known, 0))
@@ -179,7 +180,8 @@ def read_multilabel(
         raise ValueError(f"ignore_index cannot be {ignore_index} with multilabel=True")
     rows = with_names(read_class_scores(name, probs, from_logits, class_dim), probs, classes)
     check_column_order(rows, probs, labels)
-    sparse = getattr(labels, "toarray", None)  # as scikit-learn's MultiLabelBinarizer can give
+    # scikit-learn's MultiLabelBinarizer can give a sparse matrix.
+    sparse = getattr(labels, "toarray", None)
     given = as_number_tensor("labels", labels if sparse is None else sparse())
     if rows.classes == 1 and given.shape in (rows.shape, (*rows.shape, 1)):
         given = given.reshape(rows.scores.shape)

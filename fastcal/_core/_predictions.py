@@ -45,8 +45,8 @@ def row_slices(rows: int, width: float, on_cpu: bool = True) -> Iterator[slice]:
 
 
 def two_columns(vector: Tensor, from_logits: bool) -> Tensor:
-    """P(class 1), or its logit, as rows of two scores."""
-    if from_logits:  # as (0, z) would, but an infinite z is welcome
+    """Turns a vector of P(class 1), or of its logit, into rows of two scores."""
+    if from_logits:  # This equals (0, z) up to a shift, and also takes an infinite z.
         return torch.stack([-vector.relu(), vector.clamp(max=0)], -1)
     return torch.stack([1 - vector, vector], -1)
 
@@ -76,16 +76,16 @@ class Predictions:
     weights: Tensor | None  # [N] in float64, each of a whole row: its weight times its count
     from_logits: bool
     classes: int
-    shape: tuple[int, ...] = ()  # of the rows as they were given
-    names: list[Any] | None = None  # of the classes
-    device: torch.device | None = None  # to answer on, if the scores were a tensor
+    shape: tuple[int, ...] = ()  # This is the shape of the rows as they were given.
+    names: list[Any] | None = None  # These are the labels of the classes.
+    device: torch.device | None = None  # Answers go to this device, if the scores were a tensor.
     # What the row pass found, each [N] in float64. Rows that have any are known to be valid.
     stats: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     counts: Tensor | None = None  # [N] in float64: the observations that each row stands for
     clusters: Tensor | None = None  # [N] codes from 0, shared by rows that are not independent
-    display_names: list[Any] | None = None  # of classes whose labels are their indices
-    class_dim: int = -1  # the axis that the classes came on
-    soft_rows: int = 0  # the observations that were given, if their soft labels have been spread
+    display_names: list[Any] | None = None  # These name classes whose labels are their indices.
+    class_dim: int = -1  # The classes came on this axis.
+    soft_rows: int = 0  # So many observations were given, if their soft labels have been spread.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -117,7 +117,7 @@ class Predictions:
         return {**fields, "stats": {name: change(values) for name, values in self.stats.items()}}
 
     def slices(self, width: float | None = None) -> Iterator[slice]:
-        """``width`` is that of the arrays that will be made of a chunk; by default, the rows'."""
+        """Yields slices of rows small enough for arrays ``width`` wide, by default C."""
         width = width or max(self.classes, self.scores.shape[-1])
         return row_slices(len(self), width, self.scores.is_cpu)
 
@@ -148,11 +148,11 @@ class Predictions:
         return self.scores[(*self._indices(), self.labels)]
 
     def compact(self) -> "Predictions":
-        """The same with scores of their own, for a sample that will be read many times."""
+        """Copies these rows' scores together, for a sample that will be read many times."""
         return self.replace(scores=self.gather().contiguous(), rows=range(len(self)))
 
     def on_host(self) -> "Predictions":
-        """The one transfer of the methods that run on the CPU alone."""
+        """Copies the rows to the CPU, in the one transfer of the methods that run only there."""
         rows = self.compact()
         return rows.replace(scores=rows.scores.cpu(), **self._changed(Tensor.cpu))
 
@@ -209,7 +209,7 @@ class Predictions:
         return self.stats["predicted"].long()
 
     def weighted_sum(self, values: Tensor) -> Tensor:
-        """Over the last axis of values [..., N], in float64."""
+        """Adds up values [..., N] over the rows, with their weights, in float64."""
         return values.double().sum(-1) if self.weights is None else values.double() @ self.weights
 
     def mean(self, values: Tensor) -> float:

@@ -30,9 +30,10 @@ _open = _Open()
 
 
 class LateProgress:
-    """In a ``with`` block, takes the share of work done. A bar appears once a second has passed.
+    """A context that gives a function to report the share of work done.
 
-    Within another one it shows nothing, so that a long job of many sums has one bar.
+    A bar appears once a second has passed. Within another one it shows nothing, so that a long job
+    of many sums has one bar.
     """
 
     _DELAY, _STEPS = 1.0, 100

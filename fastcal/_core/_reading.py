@@ -33,7 +33,7 @@ from fastcal._core._predictions import Predictions, two_columns
 from fastcal._core._soft_labels import has_shares, read_shares, spread
 
 _IGNORED, _NO_CLASS = -1, -2
-MOST_COUNTED = 1e15  # past it, float64 cannot count one row more
+MOST_COUNTED = 1e15  # Past it, float64 cannot count one row more.
 _NO_SOFT_LABELS = (
     "this needs one class for each row, and the labels are soft. Soft labels go with the proper "
     "scores, the binned errors unless debiased, Accumulator, and calibrate with a scaling as its "
@@ -68,7 +68,7 @@ def display_names(classes: Mapping[Any, Any], count: int) -> list[Any]:
 
 
 def with_names(rows: Predictions, probs: object, classes: object) -> Predictions:
-    """``classes`` lists the label of each class, or maps each index to a name to show."""
+    """Adds ``classes``, which lists the label of each class or maps each index to a name."""
     if isinstance(classes, Mapping):
         return rows.replace(display_names=display_names(classes, rows.classes))
     return (
@@ -94,7 +94,7 @@ def _named_indices(labels: Array, names: list[Any], ignore_index: int) -> Tensor
 
 
 def _looked_up_indices(labels: Tensor, names: list[Any], ignore_index: int) -> Tensor:
-    """The same for numbers on a device, without bringing them to the host."""
+    """Turns numeric labels into class indices on their device, without a copy to the host."""
     indices = {ignore_index: _IGNORED} | {name: index for index, name in enumerate(names)}
     known = sorted(name for name in indices if isinstance(name, (int, float)))
     table = torch.tensor([known, [indices[x] for x in known]], dtype=torch.float64, device="cpu")
@@ -111,7 +111,7 @@ def _numbered_indices(labels: Tensor, count: int, ignore_index: int) -> Tensor:
 
 
 def _are_all_classes(labels: Tensor, count: int, ignore_index: int) -> bool:
-    """The usual case, which one read settles."""
+    """Whether every label is an integer class index. That is usual, and one read settles it."""
     if labels.is_floating_point() or 0 <= ignore_index < count or not len(labels):
         return False
     lowest, highest = labels.aminmax()
@@ -199,7 +199,7 @@ def _read_counts(counts: object, shape: tuple[int, ...]) -> Tensor:
 
 
 def _read_clusters(clusters: object, rows: Predictions) -> Tensor:
-    """A name for each row or, as for images and texts, for each entry of the first axis."""
+    """Reads a cluster's name for each row or, as for images, for each entry of the first axis."""
     given, kept = read_names("clusters", clusters), rows.kept
     if len(rows.shape) > 1 and given.shape == rows.shape[:1]:
         codes = distinct("clusters", given)[1].repeat(math.prod(rows.shape[1:]))
@@ -216,7 +216,7 @@ def read_scores(
     class_dim: int | None = None,
     labels: object = None,
 ) -> Predictions:
-    """All the rows, with the label 0. ``labels`` are read only for their shape."""
+    """Reads scores as rows that all have the label 0. ``labels`` serve only for their shape."""
     check_flag("from_logits", from_logits)
     scores = as_float_tensor(name, probs)
     labels_shape = None
@@ -229,7 +229,8 @@ def read_scores(
     check_class_count(name, width)
     if from_logits and width == 1:
         scores = two_columns(scores[..., 0], True)
-    with contextlib.suppress(RuntimeError):  # one axis of rows is the quickest, if strides allow it
+    # One axis of rows is the quickest, if the strides allow it.
+    with contextlib.suppress(RuntimeError):
         scores = scores.view(-1, scores.shape[-1]) if scores.ndim > 2 else scores
     count = math.prod(shape)
     zeros = scores.new_zeros((), dtype=torch.int64).expand(count)
@@ -281,9 +282,9 @@ def with_weights(
     counts: Data | None = None,
     clusters: Data | None = None,
 ) -> Predictions:
-    """With ``wait``, it also drops the rows that are not ``counted`` or weigh 0."""
+    """Adds weights, counts and clusters. With ``wait``, it drops uncounted and weightless rows."""
     weights, device = read_weights(sample_weight, rows.shape, wait), rows.scores.device
-    lazily = not rows.scores.is_cpu  # the host would read a copy from a GPU before it arrived
+    lazily = not rows.scores.is_cpu  # The host would read a copy from a GPU before it arrived.
     weights = None if weights is None else weights.to(device, non_blocking=lazily)
     if counts is not None:
         rows = rows.replace(counts=(copies := _read_counts(counts, rows.shape).to(device)))
@@ -302,7 +303,7 @@ def check_has_rows(name: str, rows: Predictions) -> None:
 
 
 def class_names(predictions: Predictions, probs: object) -> list[object]:
-    """Those given as ``classes``, or else a frame's column names, or else the indices."""
+    """Returns the names given as ``classes``, or else a frame's columns, or else the indices."""
     if names := predictions.names or predictions.display_names:
         return names
     columns = list(getattr(probs, "columns", ()))

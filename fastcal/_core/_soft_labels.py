@@ -13,7 +13,7 @@ from torch import Tensor
 from fastcal._core._arrays import as_array, as_number_tensor
 from fastcal._core._predictions import Predictions
 
-_SUM_SLACK = 0.02  # enough for bfloat16, and for thirds printed as 0.33
+_SUM_SLACK = 0.02  # That is enough for bfloat16, and for thirds printed as 0.33.
 _MOST_SHARES, _MOST_WORK = 2**26, 2**35
 
 

@@ -20,7 +20,7 @@ _MAPPINGS = {"counter": collections.Counter, "dict": dict}
 
 
 def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """Anything but a JSON scalar becomes [tag, content]."""
+    """Encodes a value as JSON, in which anything but a scalar becomes [tag, content]."""
     if isinstance(value, (np.ndarray, np.generic)):
         array = np.asarray(value)
         if array.dtype.kind in "biuf":
@@ -38,7 +38,7 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
         parts = [value._indices(), value._values(), list(value.shape), value.is_coalesced()]
         return ["sparse", _encode(parts, tensors)]
     if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_quantized:
-        name = str(len(tensors))  # a copy, since safetensors refuses shared memory
+        name = str(len(tensors))  # The tensor is copied, since safetensors refuses shared memory.
         tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return ["tensor", name]
     if isinstance(value, dict):

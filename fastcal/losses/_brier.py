@@ -11,6 +11,7 @@ class BrierLoss(Loss):
     """The Brier loss: the squared distance from the one-hot label, summed over classes.
 
     It is :func:`fastcal.metrics.brier` of the softmax. It is proper, so outputs need no transform.
+    It is twice the Brier loss of Bao's talk, whose Bayes risk and regret are half of these too.
 
     Args:
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.

@@ -11,7 +11,7 @@ from fastcal.losses._local import Local
 from fastcal.losses._log_space import clamp_value, pick
 from fastcal.reference import widest
 
-_NEAR_ZERO = (1e-36, 1e-72, 1e-144)  # each is the square of the last
+_NEAR_ZERO = (1e-36, 1e-72, 1e-144)  # Each is the square of the last.
 
 
 class LocalLoss(Local):
@@ -90,7 +90,10 @@ def _inside(log_probs: Tensor) -> Tensor:
 
 
 def _derivative(function: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-    """Also under ``no_grad`` and ``inference_mode``. It is differentiable if ``points`` is."""
+    """Differentiates element by element, also under ``no_grad`` and ``inference_mode``.
+
+    The result is differentiable if ``points`` is.
+    """
     tracked = points.requires_grad
     with torch.inference_mode(False), torch.enable_grad():
         points = points if tracked else points.clone().requires_grad_()

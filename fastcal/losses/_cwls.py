@@ -14,7 +14,7 @@ from fastcal.losses._initialising import SelfInitialising
 from fastcal.losses._log_space import is_label, pick
 from fastcal.losses._loss import Loss
 
-_ABSENT = -1.0  # in place of the loss of a class with no rows
+_ABSENT = -1.0  # It stands for the loss of a class with no rows.
 
 
 @dataclass(eq=False, repr=False)
@@ -37,10 +37,16 @@ class CWLSLoss(Loss, SelfInitialising):
         reduction: ``"mean"``, ``"sum"`` or ``"none"``, as in ``F.cross_entropy``.
         ignore_index: Rows with this label are left out.
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
+        weight: It must be None, since this loss sets the weights of the classes itself.
 
     Attributes:
         alpha_: The alpha in use, a buffer.
         beta_: The beta in use, a buffer.
+
+    Example:
+        >>> loss = fastcal.losses.CWLSLoss(fit=False)
+        >>> loss(torch.zeros(2, 2), torch.tensor([0, 1]))  # Each class adds ln 2.
+        tensor(1.3863)
     """
 
     alpha: float = 1.0
@@ -51,7 +57,7 @@ class CWLSLoss(Loss, SelfInitialising):
     beta_: Tensor = field(init=False)
     fitted: Tensor = field(init=False)
     last_losses: Tensor = field(init=False)
-    _has_grown = False  # Whether last_losses is longer than in a loss that was just built.
+    _has_grown = False  # It says whether last_losses is longer than in a new loss.
 
     def _configure(self) -> None:
         if self.weight is not None:
@@ -64,7 +70,7 @@ class CWLSLoss(Loss, SelfInitialising):
         self.register_buffer("beta_", torch.tensor(self.beta))
         self.register_buffer("fitted", torch.tensor(False))
         self.register_buffer("last_losses", torch.empty(0))
-        self._known_fitted = False  # spares later steps a read from the device
+        self._known_fitted = False  # It spares later steps a read from the device.
 
     def _initial_values(self) -> list[tuple[Tensor, Tensor | float]]:
         scaling = [(self.alpha_, self.alpha), (self.beta_, self.beta)]
@@ -72,7 +78,7 @@ class CWLSLoss(Loss, SelfInitialising):
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         losses = -pick(logits.log_softmax(-1), labels)
-        # A masked sum, since index_add on a GPU adds in no fixed order.
+        # The sum is masked, since index_add on a GPU adds in no fixed order.
         members = (is_label(logits, labels) & counted.unsqueeze(-1)).reshape(-1, logits.shape[-1])
         sizes = members.sum(0)
         present, sizes = sizes > 0, sizes.clamp(min=1)
@@ -124,7 +130,7 @@ class CWLSLoss(Loss, SelfInitialising):
 
 
 def _standardise(losses: Tensor, present: Tensor) -> Tensor:
-    """Over the classes that are present, and 0 if their losses differ by rounding at most."""
+    """Standardises the losses of the classes present. Ones that differ only by rounding give 0."""
     count = present.sum()
     mean = torch.where(present, losses, 0).sum() / count.clamp(min=1)
     deviations = torch.where(present, losses - mean, 0)
@@ -134,7 +140,7 @@ def _standardise(losses: Tensor, present: Tensor) -> Tensor:
 
 def _fit_scaling(before: Tensor, after: Tensor, alpha: float, beta: float) -> tuple[float, float]:
     """The alpha and beta whose weights best level the class losses, given one step's change."""
-    from scipy.optimize import minimize  # here, so that importing fastcal does not wait for it
+    from scipy.optimize import minimize  # Importing fastcal should not wait for SciPy.
 
     present = after != _ABSENT
     both = present & (before != _ABSENT)

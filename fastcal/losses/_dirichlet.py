@@ -8,7 +8,8 @@ from torch import Tensor
 from fastcal.losses._log_space import pick
 
 _SERIES_FROM = 50.0
-_SERIES = (1 / 210, 1 / 120, -1 / 90, -1 / 12, -1 / 3)  # of a^-5, ..., a^-1
+# These are the coefficients of a^-5 to a^-1.
+_SERIES = (1 / 210, 1 / 120, -1 / 90, -1 / 12, -1 / 3)
 
 
 def expected_log_loss(concentrations: Tensor, labels: Tensor) -> Tensor:
@@ -16,7 +17,10 @@ def expected_log_loss(concentrations: Tensor, labels: Tensor) -> Tensor:
 
 
 def entropy(concentrations: Tensor) -> Tensor:
-    """Through gamma entropies, which grow like ln a. The usual terms, of size a ln a, cancel."""
+    """Returns the Dirichlet's entropy, from gamma entropies that grow like ln a.
+
+    The usual formula's terms grow like a ln a, and cancel.
+    """
     masked, total = concentrations == 0, concentrations.sum(-1)
     parts = _gamma_entropy(concentrations.masked_fill(masked, 1)).masked_fill(masked, 0)
     return parts.sum(-1) - _gamma_entropy(total) - ((~masked).sum(-1) - 1) * total.digamma()

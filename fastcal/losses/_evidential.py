@@ -119,7 +119,8 @@ class EvidentialLoss(Loss, SelfInitialising):
         concentrations = self._concentrations(widest(logits))
         misleading = concentrations.masked_fill(is_label(logits, labels), 1)
         classes = (misleading != 0).sum(-1).to(misleading.dtype)
-        divergence = -entropy(misleading) - classes.lgamma()  # from the uniform Dirichlet
+        # This is the KL divergence from the uniform Dirichlet.
+        divergence = -entropy(misleading) - classes.lgamma()
         if self.annealing_epochs:
             weight = (self.epochs_done.to(divergence) / self.annealing_epochs).clamp(max=1)
             divergence = weight * divergence

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_DONE = "_is_hf_initialized"  # What transformers sets on a loaded tensor and on a finished module.
+_DONE = "_is_hf_initialized"  # transformers sets this on a loaded tensor and on a finished module.
 
 
 class SelfInitialising(nn.Module):

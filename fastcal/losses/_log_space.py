@@ -23,7 +23,7 @@ def log_rest(log_probs: Tensor, labels: Tensor) -> Tensor:
 
 
 def log_complements(log_probs: Tensor) -> Tensor:
-    """ln(1 - p) for every class. Only the likeliest can be close to 1."""
+    """Returns ln(1 - p) for every class, with care for the likeliest, which can be close to 1."""
     top = log_probs.argmax(-1)
     is_top = is_label(log_probs, top)
     others = (-log_probs.masked_fill(is_top, LOG_ZERO).exp()).log1p()

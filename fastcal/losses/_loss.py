@@ -23,7 +23,7 @@ from fastcal.ops import class_indices, classes_last
 
 
 def _read_weight(weight: object) -> tuple[float, ...]:
-    """As plain numbers, which neither ``model.half()`` nor a checkpoint's loader can spoil."""
+    """Returns plain numbers, which neither ``model.half()`` nor a checkpoint's loader can spoil."""
     values = as_numbers("weight", weight).astype(float)
     if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
         raise ValueError(f"weight must be a number of at least 0 for each class, got {values}")
@@ -48,7 +48,8 @@ class Loss(nn.Module):
     ignore_index: int = IGNORE_INDEX
     class_dim: int | None = None
     weight: Tensor | Sequence[float] | None = None
-    _weights = cast("Tensor | None", None)  # the same, as the last logits had it
+    # It caches ``weight`` in the type and on the device of the last logits.
+    _weights = cast("Tensor | None", None)
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -82,7 +83,7 @@ class Loss(nn.Module):
         labels = class_indices(labels, "logits", logits, classes, self.ignore_index)
         counted = labels != self.ignore_index
         usable = counted & (labels >= 0) & (labels < classes)
-        logits = torch.where(usable.unsqueeze(-1), logits, 0)  # an ignored row may be NaN
+        logits = torch.where(usable.unsqueeze(-1), logits, 0)  # An ignored row may be NaN.
         losses = self._per_row(logits, torch.where(usable, labels, 0), usable).to(logits.dtype)
         # Where labels could not be checked, one that is no class must not pass for a number.
         losses = torch.where(usable, losses, torch.where(counted, math.nan, 0).to(losses))
@@ -155,11 +156,11 @@ class Loss(nn.Module):
         return logits.log_softmax(-1)
 
     def _per_row(self, logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-        """Every label is a class here. Rows that are not ``counted`` are dropped afterwards."""
+        """Returns each row's loss. Every label is a class; uncounted rows are dropped later."""
         raise NotImplementedError
 
     def _per_class(self, logits: Tensor, unused: Tensor) -> Tensor:
-        """The loss [..., C] if each class were the label. Where ``unused``, anything finite."""
+        """Returns the loss [..., C] of each class as the label; any finite one if ``unused``."""
         raise ValueError(
             f"{type(self).__name__} takes class indices, and has no meaning for soft labels. For "
             "mixup, mix its values for the two labels."

@@ -31,7 +31,7 @@ class MAELoss(Local):
         return log_rest().exp()
 
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
-        return 0 * log_probs  # a row of NaN stays one
+        return 0 * log_probs  # A row of NaN stays NaN.
 
 
 @dataclass(eq=False, repr=False)

@@ -13,7 +13,10 @@ from fastcal.reference import not_probabilities
 def checked_probs(
     name: str, probs: Tensor, class_dim: int | None, advice: str = "apply softmax to logits"
 ) -> Tensor:
-    """Rows that add up to 1. Others raise where values can be read, and are NaN elsewhere."""
+    """Rescales rows to add up to 1.
+
+    A row that is no distribution raises if values can be read, and otherwise becomes NaN.
+    """
     probs = classes_last(name, probs, None, class_dim)
     bad = not_probabilities(probs)
     if is_readable(bad) and bad.any():

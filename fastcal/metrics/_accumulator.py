@@ -33,8 +33,8 @@ from fastcal.metrics._scores import ZERO_PROBABILITY
 from fastcal.metrics._summary import Summary
 from fastcal.ops import row_pass
 
-_WEIGHT_RANGE = 1e100  # batches cannot each be rescaled, and weights get squared
-# What can be wrong with a row, in the order that it is looked for.
+_WEIGHT_RANGE = 1e100  # Batches cannot each be rescaled, and weights get squared.
+# These are the faults of a row, in the order that they are looked for.
 _FAULTS = (
     "a label that is no class",
     f"a sample_weight that is not from 0 to {_WEIGHT_RANGE:g}",
@@ -46,9 +46,13 @@ class Accumulator:
     """Gathers the proper scores and the equal-width binned errors, batch by batch.
 
     Memory does not grow with the rows, and the result is that of one call on all of them. The
-    totals stay on the batches' device, and ``update`` never waits for a GPU. The arguments are
-    those of :func:`ece` and :func:`nll`. At the marginal level, give weights to every batch or to
-    none, or else ``debiased_ece`` takes the forecasts in a bin as equal.
+    totals stay on the batches' device, and ``update`` never waits for a GPU.
+
+    Args:
+        bins, level: As in :func:`ece`. At the marginal level, give weights to every batch or to
+            none, or else ``debiased_ece`` takes the forecasts in a bin as equal.
+        from_logits, multilabel, class_dim, classes, ignore_index: As in :func:`ece`.
+        zero_probability: As in :func:`nll`.
 
     Example:
         >>> accumulator = fastcal.metrics.Accumulator(from_logits=True)
@@ -58,7 +62,8 @@ class Accumulator:
         0.5
     """
 
-    _has_soft_labels = False  # for the accumulators that were pickled without it
+    # Accumulators that were pickled without this attribute get it from here.
+    _has_soft_labels = False
 
     def __init__(
         self,
@@ -102,7 +107,8 @@ class Accumulator:
 
     def reset(self) -> None:
         """Forgets all rows."""
-        self._summary: Any = None  # a Summary or a MultilabelSummary, once there are rows
+        # It becomes a Summary or a MultilabelSummary with the first rows.
+        self._summary: Any = None
         self._batches, self._has_soft_labels = 0, False
         # The first bad row that a device met: its batch counted from 1, or 0; its row; its fault.
         self._refusal: Tensor | None = None
@@ -187,7 +193,14 @@ class Accumulator:
 
     @plain_torch()
     def merge(self, *others: "Accumulator") -> "Accumulator":
-        """Adds the rows of others with the same settings, and returns this accumulator."""
+        """Adds the rows of other accumulators to this one.
+
+        Args:
+            *others: Accumulators with the same settings. They are not changed.
+
+        Returns:
+            This accumulator.
+        """
         summary, refusal = self._summary, self._refusal
         for other in others:
             if not isinstance(other, Accumulator):
@@ -197,7 +210,7 @@ class Accumulator:
                     f"accumulators must have the same settings, got {self._settings} and "
                     f"{other._settings}"
                 )
-            if other._summary is not None:  # a copy, since `update` adds in place
+            if other._summary is not None:  # It is copied, since `update` adds in place.
                 summary = summary + other._summary if summary else copy.deepcopy(other._summary)
             if other._refusal is not None:
                 refusal = _first_refusal(refusal, other._refusal)
@@ -230,9 +243,13 @@ class Accumulator:
 
     @plain_torch()
     def ece_by_class(self, *, distributed: bool = True, group: Any = None) -> Array:
-        """Returns :func:`ece_by_class` of the rows so far, as an array [C].
+        """Returns :func:`ece_by_class` of the rows so far. It raises where :meth:`compute` does.
 
-        Its arguments and its errors are those of :meth:`compute`.
+        Args:
+            distributed, group: As in :meth:`compute`.
+
+        Returns:
+            An array [C].
         """
         return self._joined(distributed, group)._summary.errors_by_class()
 

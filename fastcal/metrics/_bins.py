@@ -51,7 +51,7 @@ def width_bins(forecasts: Array, bins: int) -> Array:
 def mass_edges(
     forecasts: Tensor, weights: Tensor | None, bins: int, counts: Tensor | None = None
 ) -> Array:
-    """``bins + 1`` edges with equal numbers of rows between them. Ties can leave a bin empty."""
+    """Returns ``bins + 1`` edges that part the rows equally. Ties can leave a bin empty."""
     rows = len(forecasts) if counts is None else int(counts.sum())
     size, longer = divmod(rows, bins)
     cuts = np.arange(1, bins) * size + np.minimum(np.arange(1, bins), longer)
@@ -64,7 +64,7 @@ def mass_edges(
         sides = torch.searchsorted(running, sides.double() + 0.5)
     low, high = to_host(ordered[sides.clamp(max=len(ordered) - 1)])
     middles = (low + high) / 2
-    middles = np.where(middles < high, middles, low)  # two neighbouring floats have no middle
+    middles = np.where(middles < high, middles, low)  # Two neighbouring floats have no middle.
     top = max(float(ordered[-1]), 1)
     return np.concatenate([[0], np.where(cuts < rows, middles, top), [top]])
 
@@ -80,7 +80,7 @@ def bin_pairs(pairs: Pairs, bins: int, binning: str) -> tuple[Tensor, Array]:
 
 
 def pair_totals(pairs: Pairs, indices: Tensor, bins: int, brief: bool = False) -> Totals:
-    """Of pairs whose bins are given."""
+    """Adds up pairs of forecast and outcome in the bins that ``indices`` gives."""
     units = None if brief or pairs.is_plain else Units.of(pairs, indices, 1, bins)
     return Totals.of(tally(new_sums(indices, bins, 1), pairs, indices).transpose(0, 1), units)
 
@@ -100,7 +100,7 @@ def bin_totals(
     binning: str = "width",
     brief: bool = False,
 ) -> Totals:
-    """The totals at a level. Rows that are not yet checked are, a chunk at a time if possible."""
+    """Returns the totals by bin at a level, and checks any rows that are not yet checked."""
     level, predictions = predictions.level(level), without_lone_clusters(predictions)
     sets = predictions.classes if level == "marginal" else 1
     check_bins(bins, sets)

@@ -35,17 +35,19 @@ from fastcal.metrics._reading import Options
 from fastcal.metrics._redraw import redraw_work, redrawn_statistics
 from fastcal.ops import LEVELS, MAX_WORK, check_work, work_limit
 
-_QUICK_WORK = 1e11  # some five seconds, for the pairs and again for the lines
+_QUICK_WORK = 1e11  # This takes some five seconds for the pairs, and as long again for the lines.
 TEST_DRAWS, FEWEST_TEST_DRAWS = 999, 199
 
 
 @dataclasses.dataclass(frozen=True)
 class CalibrationTest:
-    """A small ``pvalue`` is evidence of miscalibration. A large one is not evidence of calibration.
+    """The result of :func:`calibration_test`.
 
     Attributes:
         statistic: The unbiased SKCE, or at the combined level the larger of the two, each in its
             own standard deviations.
+        pvalue: A small one is evidence of miscalibration. A large one is not evidence of
+            calibration.
         method: ``"redraw"``, ``"block"`` or ``"multiplier"``.
         skce: The estimate at each level that was tested.
         rows: How many observations each level used.
@@ -69,12 +71,16 @@ class _Verdict(NamedTuple):
 
 
 def _level_pvalues(values: Array) -> Array:
-    """How often the largest score of a draw reaches each level's real one, which comes first."""
+    """Returns each level's p-value, adjusted for testing several levels at once.
+
+    ``values`` is [levels, 1 + draws], with the real labels' statistic first. The p-value is the
+    share of columns whose largest standardised statistic reaches the level's real one.
+    """
     values = values - values[:, :1]
     # The real labels count in mean and spread, so that all columns stay exchangeable.
     spread = values.std(1, keepdims=True)
     scores = (values - values.mean(1, keepdims=True)) / np.where(spread > 0, spread, 1)
-    return (scores.max(0) >= scores[:, :1] - 1e-9).mean(1)  # ties count against rejection
+    return (scores.max(0) >= scores[:, :1] - 1e-9).mean(1)  # Ties count against rejection.
 
 
 def _drawn_verdict(values: Array, pvalues: Array, problems: list[KernelProblem]) -> _Verdict:
@@ -87,7 +93,7 @@ def _drawn_verdict(values: Array, pvalues: Array, problems: list[KernelProblem])
 
 
 def _multiplier_verdict(problems: list[KernelProblem], draws: int, seed: int) -> _Verdict:
-    """Where the first kind of multiplier is a guess, the signs must agree with it."""
+    """Tests by skewed multipliers. Where their skew is a guess, random signs must reject too."""
     found = [multiplied_statistics(problem, draws, seed) for problem in problems]
     flipped, signed, is_enough = map(np.array, zip(*found, strict=True))
     pvalues = np.maximum(_level_pvalues(flipped), np.where(is_enough, 0, _level_pvalues(signed)))
@@ -95,7 +101,7 @@ def _multiplier_verdict(problems: list[KernelProblem], draws: int, seed: int) ->
 
 
 def _as_rows(rows: Predictions) -> Predictions | None:
-    """Unweighted rows that stand for one observation each, if these are such or few enough."""
+    """Expands counts into single rows. Returns None for weights, clusters or too many rows."""
     if not rows.is_plain or rows.observations > max(len(rows), MOST_EXPANDED):
         return None
     if rows.counts is not None:
@@ -114,7 +120,7 @@ def _block_verdict(problems: list[KernelProblem], size: int) -> _Verdict:
         scores.append(mean / error if error > 0 else math.inf if mean > 0 else 0.0)
         is_certain &= error == 0
     score = float(max(scores))
-    if is_certain:  # of forecasts that are all 0 or 1, which a single wrong one refutes
+    if is_certain:  # Every forecast is 0 or 1, so a single wrong one refutes calibration.
         return _Verdict(means, score, float(score <= 0))
     return _Verdict(means, score, min(len(problems) * float(ndtr(-score)), 1.0))
 
@@ -188,7 +194,8 @@ def calibration_test(
     levels = ["canonical", "top_label"] if level == "combined" else [level]
     budget = min(_QUICK_WORK, limit / 2)
     if (plain := _as_rows(predictions)) is None:
-        if predictions.counts is not None:  # other rows are bundled, so their draws cost little
+        # Rows without counts are bundled, so their draws cost little.
+        if predictions.counts is not None:
             draws = draws or max(_quick_draws(predictions, levels, budget), FEWEST_TEST_DRAWS)
         draws, each_rows = draws or TEST_DRAWS, dict.fromkeys(levels, predictions)
         if not is_line(predictions, levels[0]):

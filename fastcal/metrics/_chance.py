@@ -11,11 +11,14 @@ from scipy.special import betainc, chdtrc, gammaln, xlog1py, xlogy
 from fastcal._core import Array
 from fastcal.metrics._totals import Totals, ratio, tilted
 
-_NEAR = 1e-12  # keeps a forecast of 0 or 1 off the poles
+_NEAR = 1e-12  # This keeps a forecast of 0 or 1 from dividing by zero.
 
 
 class Null(NamedTuple):
-    """In each bin, the sum of w (o - f) is ``step`` times (``found`` - ``trials`` ``chance``)."""
+    """Each bin as a binomial experiment, under the hypothesis of calibration.
+
+    A bin's weighted sum of outcome less forecast is ``step * (found - trials * chance)``.
+    """
 
     trials: Array
     chance: Array
@@ -49,7 +52,7 @@ def noise_floors(totals: Totals) -> Array:
 
 
 def _upper_tail(trials: Array, chance: Array, count: Array) -> Array:
-    """P(X > count) + P(X = count) / 2."""
+    """Returns the mid-p upper tail of a binomial X: P(X > count) + P(X = count) / 2."""
 
     def at_least(least: Array) -> Array:
         tail = betainc(np.maximum(least, _NEAR), np.maximum(trials - least + 1, _NEAR), chance)
@@ -69,9 +72,9 @@ def _shape_pvalues(totals: Totals, null: Null, effect: Array) -> Array:
 
 
 def _net_pvalues(totals: Totals, null: Null, effect: Array) -> Array:
-    """Bennett's bound for the sum of all gaps, which holds however skewed it is."""
+    """Bounds the p-value of the sum of all gaps by Bennett's inequality, which allows any skew."""
     net, steps = totals.gap.sum(-1), null.step
-    if totals.units is not None:  # only the steps toward the net gap can have made it
+    if totals.units is not None:  # Only the steps toward the net gap can have made it.
         steps = steps * np.where(net[:, None] > 0, 1 - null.chance, null.chance)
     unit = np.where(steps.any(-1), steps.max(-1), 1) * effect
     variance = np.maximum(effect * null.variances.sum(-1) / unit**2, _NEAR)
@@ -80,7 +83,10 @@ def _net_pvalues(totals: Totals, null: Null, effect: Array) -> Array:
 
 
 def pvalues(totals: Totals) -> Array:
-    """For each set, against calibration: bins that are off either way, or all a little one way."""
+    """Returns each set's p-value against calibration.
+
+    It joins two tests: that some bins are off either way, and that all are off a little one way.
+    """
     null = Null.of(totals, "test")
     effect = np.ones(len(null.step)) if totals.units is None else totals.units.net_effect[:, 0]
     each = _shape_pvalues(totals, null, effect), _net_pvalues(totals, null, effect)

@@ -31,7 +31,7 @@ _MIXER, _MIXER_32 = np.uint64(0x9E3779B97F4A7C15), -0x61C88647
 
 
 def _keys(rows: Predictions, forecasts: Array) -> Array:
-    """Equal for rows with the same scores, and all but surely different for others."""
+    """Hashes each row's scores to 64 bits, so that equal rows get equal keys."""
     keys = forecasts.view(np.uint64)
     if rows.classes > 2:
         # From logits, the confidence already depends on the whole row.
@@ -42,7 +42,10 @@ def _keys(rows: Predictions, forecasts: Array) -> Array:
 
 
 def _ties(keys: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
-    """Each row's tie, and each tie's first row, size, and whether its labels differ."""
+    """Groups rows of equal key into ties.
+
+    Returns each row's tie, and for each tie its first row, its size and whether its labels differ.
+    """
     _, first, ties, sizes = np.unique(keys, True, True, True)
     return ties, first, sizes, np.bincount(ties, labels != labels[first][ties]) > 0
 
@@ -58,7 +61,7 @@ def _are_copies(keys: Array, labels: Array, forecasts: Array, outcomes: Array) -
     totals = np.bincount(places, sizes)
     rates = np.bincount(places[ties], outcomes) / totals
     expected, found = np.inf, is_mixed.sum()
-    for rises in (True, False):  # the columns may have been swapped
+    for rises in (True, False):  # The two columns may have been swapped.
         chances = isotonic_regression(rates, weights=totals, increasing=rises).x[places]
         expected = min(expected, (1 - chances**sizes - (1 - chances) ** sizes).sum())
     return bool(3 * found < expected and pdtr(found, expected) < _LEVEL)
@@ -73,7 +76,10 @@ def _columns(rows: Predictions) -> tuple[Array, Array, Array, Array]:
 
 
 def _screened(rows: Predictions) -> Predictions | None:
-    """A sample by the bits of two columns, which keeps ties whole. None if it can hold no tie."""
+    """Returns a sample to look for copies in, or None if no two of its rows can be equal.
+
+    Rows are chosen by a hash of two columns, so equal rows are in the sample together.
+    """
     most = min(max(_SCREENED_SCORES // rows.classes, _FEWEST_SCREENED), _SCREENED_ROWS)
     limit, width = int(2**32 * most / len(rows)) - 2**31, rows.scores.shape[-1]
     places, found, bare = [], [], rows.replace(stats={})
@@ -86,11 +92,12 @@ def _screened(rows: Predictions) -> Predictions | None:
         found.append(keys[chosen])
     if np.diff(np.sort(np.concatenate(found))).all():
         return None
-    return rows.take(np.concatenate(places)[: 2 * most])  # coarse scores may all fall in it
+    # Coarse scores may all fall in the sample.
+    return rows.take(np.concatenate(places)[: 2 * most])
 
 
 def with_copies(rows: Predictions) -> Predictions:
-    """The rows, with each set of copies as a cluster. Without copies, the very same object.
+    """Returns the rows with each set of copies as a cluster, or ``rows`` itself if none is a copy.
 
     Given clusters or counts, the caller has said what an observation is, and nothing is sought.
     """
@@ -112,7 +119,7 @@ def with_copies(rows: Predictions) -> Predictions:
 
 
 def with_multilabel_copies(data: Multilabel) -> Multilabel:
-    """The same for multilabel rows, which are compared by their likeliest class."""
+    """Does as ``with_copies`` for multilabel rows, which it compares by their likeliest class."""
     if data.rows.clusters is not None or data.rows.counts is not None:
         return data
     clusters = with_copies(data.likeliest()).clusters
@@ -136,14 +143,14 @@ def read_units(
     stats: Sequence[str] = USUAL_STATS,
     weighted: bool = True,
 ) -> Predictions:
-    """As ``read``, for figures that allow for noise, to which copies of a row count once."""
+    """Does as ``read``, and makes clusters of copies. Figures that allow for noise use this."""
     rows = found = read(probs, labels, options, stats, weighted)
     if rows.clusters is not None:
         if len(rows) > 1 and rows.units == 1:
             raise ValueError("clusters must have two names or more to show any noise, got one")
         return without_lone_clusters(rows)
     if not isinstance(probs, Predictions):
-        with contextlib.suppress(ValueError):  # the metric will name the first bad row
+        with contextlib.suppress(ValueError):  # The metric will name the first bad row.
             found = with_copies(rows)
     warn_of_copies(rows, found)
     return found

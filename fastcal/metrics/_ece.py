@@ -97,6 +97,10 @@ def squared_ece(
 
     Returns:
         A number that is at most 1, and can be negative.
+
+    Example:
+        >>> round(fastcal.metrics.squared_ece([0.9] * 4, [1, 1, 0, 0]), 4)
+        0.0767
     """
     totals = bin_totals(read_units(probs, labels, options, ()), level, bins, binning)
     return float(totals.debiased_squares().mean())
@@ -106,13 +110,19 @@ def squared_ece(
 def ece_by_class(
     probs: Data, labels: Data, *, bins: int = 15, binning: str = "width", **options: Unpack[Options]
 ) -> Array | Tensor:
-    """The ECE of each class's probability, over all rows: [C]. It names the bad classes.
+    """The ECE of each class's probability, over all rows. It shows which classes are off.
+
+    For class c it is :func:`ece` of ``probs[:, c]`` against ``labels == c``.
 
     Args:
         bins, binning: As in :func:`ece`.
 
     Returns:
         [C] in float64, each from 0 to 1: a tensor if ``probs`` is one, and otherwise an array.
+
+    Example:
+        >>> fastcal.metrics.ece_by_class([[0.5, 0.25, 0.25]] * 2, [0, 1])
+        array([0.  , 0.25, 0.25])
     """
     predictions = read(probs, labels, options, (), soft=True)
     errors = bin_totals(predictions, "marginal", bins, binning, brief=True).errors("l1")
@@ -130,6 +140,10 @@ def classwise_ece(
 
     Returns:
         A number from 0 (perfect) to 1.
+
+    Example:
+        >>> round(fastcal.metrics.classwise_ece([[0.5, 0.25, 0.25]] * 2, [0, 1]), 3)
+        0.167
     """
     return ece(probs, labels, bins=bins, level="marginal", binning=binning, **options)
 
@@ -146,6 +160,10 @@ def simplex_ece(probs: Data, labels: Data, *, edges: int = 15, **options: Unpack
 
     Returns:
         A number from 0 to 2.
+
+    Example:
+        >>> fastcal.metrics.simplex_ece([[0.5, 0.25, 0.25]] * 2, [0, 1])
+        0.5
     """
     if check_integer("edges", edges, 2) > 10**6:
         raise ValueError(f"edges must be at most 1000000, got {edges}")
@@ -166,7 +184,15 @@ def simplex_ece(probs: Data, labels: Data, *, edges: int = 15, **options: Unpack
 
 
 class ReliabilityBins(NamedTuple):
-    """One entry for each bin that holds a row."""
+    """The result of :func:`reliability_bins`, with one entry for each bin that holds a row.
+
+    Attributes:
+        left, right: The bin's edges.
+        rows: The number of its rows.
+        forecast: Their mean forecast.
+        frequency: How often the event happened in them.
+        low, high: The ends of that frequency's interval.
+    """
 
     left: Array | Tensor
     right: Array | Tensor

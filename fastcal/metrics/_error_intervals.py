@@ -28,7 +28,11 @@ from fastcal.ops import MAX_WORK, detailed_sums
 def _ends(
     estimate: float, null_sd: float, signal_sd: float, eigenvalue: float, z: float
 ) -> tuple[float, float]:
-    """``eigenvalue`` bounds those of the estimate as a quadratic form: V1 <= 4 eigenvalue t."""
+    """Returns the ends of the interval for a squared error t.
+
+    ``eigenvalue`` bounds the eigenvalues of the estimate as a quadratic form, so that the module's
+    V1 is at most 4 * eigenvalue * t.
+    """
     estimate = max(estimate, 0)
     # Upward, solve t - U = z sd(t), with V1 growing as fast as it can.
     half = 2 * z**2 * eigenvalue
@@ -46,7 +50,7 @@ def _critical_value(confidence: float) -> float:
 
 
 def _mean_sd(variances: Array) -> float:
-    """The most that a mean over classes can have, however they are correlated."""
+    """Bounds the standard deviation of a mean over classes, however they are correlated."""
     return float(np.sqrt(variances).mean())
 
 
@@ -72,6 +76,11 @@ def ece_interval(
 
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``, each from 0 to 1.
+
+    Example:
+        >>> found = fastcal.metrics.ece_interval([0.9] * 100, [1] * 60 + [0] * 40)
+        >>> [round(value, 2) for value in found]
+        [0.3, 0.2, 0.41]
     """
     z = _critical_value(confidence)
     totals = bin_totals(read_units(probs, labels, options, ()), level, bins, binning)
@@ -81,7 +90,7 @@ def ece_interval(
     frequencies = tilted(share, hit / miss)
     variances = (frequencies * (1 - frequencies)) ** 2 / (share * (1 - share))
     eigenvalues = totals.shares * variances / np.maximum(trials - 1, 1)
-    if totals.units is not None:  # a bin that lacks its heavy rows seems to weigh little
+    if totals.units is not None:  # A bin that lacks its heavy rows seems to weigh little.
         implied = ratio(Null.of(totals, "interval").variances, totals.weight**2)
         eigenvalues = np.maximum(eigenvalues, totals.shares * implied)
     signal = 4 * eigenvalues * totals.shares * totals.gaps**2
@@ -100,7 +109,7 @@ def ece_interval(
 
 
 def _row_sums(problem: KernelProblem) -> tuple[Array, float]:
-    """Each row's sum of h_ij, and the deviation that they show for the total if its mean is 0."""
+    """Returns each row's sum of h_ij, and the total's standard deviation if its mean is 0."""
     by_row, deviation, counts = np.zeros(len(problem.rows)), 0.0, problem.rows.counts
     for part in problem.parts(len(by_row)):
         options = problem.kernel, problem.bandwidths_of(part)
@@ -117,7 +126,7 @@ def _row_sums(problem: KernelProblem) -> tuple[Array, float]:
 
 
 def _cluster_sd(problem: KernelProblem, codes: Array) -> float:
-    """That deviation, from the pairs of clusters."""
+    """Returns the standard deviation of the sum of h_ij, with clusters as the units."""
     each = forms(problem, bundled(codes, MOST_UNITS, np.random.default_rng(0)))
     squares = (max(form.squares() - form.diagonal @ form.diagonal, 0) for form in each)
     return problem.factor * sum(math.sqrt(2 * square) for square in squares)
@@ -146,6 +155,11 @@ def skce_interval(
 
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``. It needs four rows.
+
+    Example:
+        >>> probs, labels = [0.9, 0.8] * 50, [1] * 40 + [0] * 60
+        >>> [round(value, 2) for value in fastcal.metrics.skce_interval(probs, labels)]
+        [0.32, 0.19, 0.53]
     """
     z = _critical_value(confidence)
     predictions = read_units(probs, labels, options)

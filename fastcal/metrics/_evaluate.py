@@ -65,6 +65,11 @@ def evaluate(
         ``max_ece``, ``debiased_ece``, ``classwise_ece``, ``smooth_ece``, ``skce`` and ``kce``; and
         of the last two, the ``bandwidth`` and the ``block_size``. That is N where they are exact.
         Where all pairs would take more than seconds it is less, and they come from shuffled blocks.
+
+    Example:
+        >>> scores = fastcal.metrics.evaluate([0.9, 0.8, 0.3, 0.1], [1, 0, 0, 0])
+        >>> scores["accuracy"], round(scores["brier"], 3)
+        (0.75, 0.375)
     """
     check_bandwidth(bandwidth)
     check_devices(probs=probs, features=features, groups=groups)
@@ -75,7 +80,7 @@ def evaluate(
     if not predictions.is_plain:
         squares = bin_totals(predictions, level, bins).debiased_squares()
         summary["debiased_ece"] = float(over_sets(squares, "l2"))
-    del summary["group_y_ece"]  # not a calibration error
+    del summary["group_y_ece"]  # It is not a calibration error.
     # Among the classes of multilabel scores, one that never occurs is nothing to warn of.
     ranking = auc_and_average_precision if isinstance(probs, Predictions) else checked_ranking
     auc, average_precision = ranking(predictions)

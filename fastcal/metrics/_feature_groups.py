@@ -26,17 +26,25 @@ from fastcal.metrics._metric import metric
 from fastcal.metrics._reading import Options, read
 from fastcal.ops import quadrant_sums
 
-_MAX_FEATURES = 4096  # whose pairs take over 1 GB
+_MAX_FEATURES = 4096  # The pairs of this many take over 1 GB.
 
 
 class FeatureGroup(NamedTuple):
-    """The rows where each of two features is above its median, or else at or below it."""
+    """The result of :func:`worst_feature_group`: the rows on one side of two features' medians.
+
+    Attributes:
+        ece: The group's ECE.
+        features: The two features, as a data frame's column names or else as column indices.
+        above: For each, whether the group is above its median, or else at or below it.
+        medians: The two medians.
+        share: The group's share of the rows.
+    """
 
     ece: float
-    features: tuple[Any, Any]  # a data frame's column names, or else column indices
+    features: tuple[Any, Any]
     above: tuple[bool, bool]
     medians: tuple[float, float]
-    share: float  # of the rows
+    share: float
 
 
 def _read_features(features: Data, predictions: Predictions) -> Tensor:
@@ -58,7 +66,7 @@ def _read_features(features: Data, predictions: Predictions) -> Tensor:
 
 def _weighted_median(column: Tensor, weights: Tensor) -> Tensor:
     ordered, order = column.sort()
-    half = weights.sum() / 2 * (1 - 1e-12)  # equal weights must not miss it by rounding
+    half = weights.sum() / 2 * (1 - 1e-12)  # Equal weights must not miss the half by rounding.
     return ordered[torch.searchsorted(weights[order].cumsum(0), half)]
 
 
@@ -123,6 +131,12 @@ def worst_feature_group(
 
     Returns:
         A :class:`FeatureGroup`, or None if no group has a quarter to three quarters of the rows.
+
+    Example:
+        >>> features = [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> group = fastcal.metrics.worst_feature_group([0.75] * 4, [1, 1, 0, 1], features)
+        >>> group.ece, group.above
+        (0.75, (True, False))
     """
     check_devices(probs=probs, features=features)
     return worst_group(read(probs, labels, options), features, level, bins)
@@ -149,6 +163,11 @@ def group_x_ece(
 
     Returns:
         A number from 0 (perfect) to 1, or NaN.
+
+    Example:
+        >>> features = [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> fastcal.metrics.group_x_ece([0.75] * 4, [1, 1, 0, 1], features)
+        0.75
     """
     check_devices(probs=probs, features=features)
     worst = worst_group(read(probs, labels, options), features, level, bins)

@@ -58,7 +58,8 @@ def fisher_ratio(
     if len(rows) == 0:
         raise ValueError("features has no rows but those that are ignored or weigh 0")
 
-    origin = rows.take(slice(1)).gather().double()  # so that a large offset costs no digits
+    # Subtracting the first row keeps a large offset from costing digits.
+    origin = rows.take(slice(1)).gather().double()
     width = origin.shape[1]
     sizes, means = origin.new_zeros(len(names)), origin.new_zeros(len(names), width)
     for chunk in rows.chunks(width):

@@ -17,10 +17,10 @@ _BINS = 20
 
 
 class Flips(NamedTuple):
-    """[N], for one observation of each row."""
+    """The other outcome of one observation of each row. Both fields are [N]."""
 
-    chances: Tensor  # of the other outcome, if the forecasts are calibrated
-    weights: Tensor  # that it would then have had
+    chances: Tensor  # This is its chance, if the forecasts are calibrated.
+    weights: Tensor  # This is the weight that the row would then have had.
 
 
 def flips(pairs: Pairs) -> Flips:

@@ -104,6 +104,10 @@ def group_ece(
 
     Returns:
         A number from 0 (perfect) to 1.
+
+    Example:
+        >>> fastcal.metrics.group_ece([0.5] * 4, [1, 1, 0, 1], ["a", "a", "b", "b"])
+        0.5
     """
     return max(ece_by_group(probs, labels, groups, bins=bins, level=level, **options).values())
 
@@ -128,6 +132,10 @@ def group_y_ece(
 
     Returns:
         A number from 0 to 1.
+
+    Example:
+        >>> fastcal.metrics.group_y_ece([0.5, 0.5], [0, 1])  # These forecasts are calibrated.
+        0.5
     """
     predictions = read(probs, labels, options)
     return float(_errors(predictions, predictions.labels, level, bins).max())

@@ -106,6 +106,11 @@ def mpaic_delta(
 
     Returns:
         A number from 0 to 1.
+
+    Example:
+        >>> probs = [[[0.9, 0.1]], [[0.6, 0.4]]]  # two rows, each at one anchor
+        >>> fastcal.metrics.mpaic_delta(probs, [[0.9], [0.9]], epsilon=0.05)
+        0.5
     """
     check_number("epsilon", epsilon, 0, 1)
     errors, weights = _row_errors(probs, anchors, from_logits, class_dim, sample_weight)
@@ -125,6 +130,10 @@ def paic_bound(*, epsilon: float, delta: float, target_epsilon: float) -> float:
 
     Returns:
         The delta that goes with ``target_epsilon``, from 0 to 1.
+
+    Example:
+        >>> round(fastcal.metrics.paic_bound(epsilon=0.1, delta=0.05, target_epsilon=0.4), 3)
+        0.15
     """
     epsilon, delta = check_number("epsilon", epsilon, 0, 1), check_number("delta", delta, 0, 1)
     target = check_number("target_epsilon", target_epsilon, epsilon, 1, strict=True)
@@ -145,6 +154,10 @@ def pacc_bound(*, epsilon: float, delta: float, rows: int, confidence: float = 0
 
     Returns:
         The bound, which can pass 1.
+
+    Example:
+        >>> round(fastcal.metrics.pacc_bound(epsilon=0.01, delta=0.01, rows=10_000), 3)
+        0.263
     """
     epsilon, delta = check_number("epsilon", epsilon, 0, 1), check_number("delta", delta, 0, 1)
     margin = sampling_margin(check_integer("rows", rows, 1), check_confidence(confidence))

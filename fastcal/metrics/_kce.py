@@ -22,7 +22,7 @@ from fastcal.metrics._metric import metric
 from fastcal.metrics._reading import USUAL_STATS, LabelOptions, Options, read, with_stats
 from fastcal.ops import MAX_WORK
 
-_TERM_BOUND = 2  # no |h_ij| is larger, with any of the kernels
+_TERM_BOUND = 2  # No |h_ij| is larger, with any of the kernels.
 
 
 def check_pairs(predictions: Predictions, least: int = 2) -> None:
@@ -34,10 +34,11 @@ def check_pairs(predictions: Predictions, least: int = 2) -> None:
 def read_block_size(
     block_size: int | None, predictions: Predictions, level: str, blocks: int
 ) -> int:
-    """By default a hundred blocks or the square root of N, and no more work than seconds."""
+    """Checks ``block_size``, or chooses the larger of N / 100 and sqrt(N), within seconds' work."""
     rows = len(predictions)
     check_pairs(predictions, 2 * blocks)
-    if predictions.counts is not None:  # whose blocks are of rows, however few those are
+    # Blocks are made of the table's rows, however few those are.
+    if predictions.counts is not None:
         size = quick_block_size(predictions, level) if block_size is None else block_size
         return min(check_integer("block_size", size, min(rows, 2)), rows)
     if block_size is None:
@@ -48,7 +49,7 @@ def read_block_size(
 
 
 def _read(probs: Data, labels: Data, options: Options, is_biased: bool) -> Predictions:
-    """The sums over probabilities of two classes use no statistic, so one that checks will do."""
+    """Reads the rows. Probabilities of two classes need no statistics, except one to check them."""
     rows = (read if is_biased else read_units)(probs, labels, options, ())
     is_plain = rows.classes == 2 and not rows.from_logits
     return with_stats(rows, ["confidence"] if is_plain else USUAL_STATS)
@@ -148,13 +149,17 @@ def kce(
 
     Returns:
         A number from 0 to sqrt(2).
+
+    Example:
+        >>> round(fastcal.metrics.kce([0.75, 0.75], [0, 0], bandwidth=1.0), 3)
+        1.061
     """
     predictions = _read(probs, labels, options, True)
     return math.sqrt(kernel_problem(predictions, level, kernel, bandwidth, max_work).biased())
 
 
 def sampling_margin(rows: float, confidence: float) -> float:
-    """How far :func:`kce` may be from the population's."""
+    """Returns how far a sample's :func:`kce` may be from the population's, at this confidence."""
     return math.sqrt(_TERM_BOUND / rows) * (2 + math.sqrt(-2 * math.log1p(-confidence)))
 
 
@@ -184,6 +189,11 @@ def kce_upper_bound(
 
     Returns:
         The bound, on the scale of :func:`kce`.
+
+    Example:
+        >>> probs, labels = [0.75] * 10_000, [1, 1, 1, 0] * 2500
+        >>> round(fastcal.metrics.kce_upper_bound(probs, labels, bandwidth=0.5), 3)
+        0.063
     """
     check_confidence(confidence)
     check_number("bandwidth", bandwidth, 0, strict=True)

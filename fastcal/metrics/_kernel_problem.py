@@ -26,9 +26,10 @@ from fastcal.ops import (
 Bandwidth: TypeAlias = str | float | Tensor
 
 _KERNELS = {"rbf": "rbf", "laplacian": "laplacian", "laplacian_tv": "manhattan_laplacian"}
-_MEDIAN_ROWS = 4096  # for blocks, which are used where all pairs are too many
+_MEDIAN_ROWS = 4096  # Blocks take their bandwidth from this many rows, since all are too many.
 _QUICK_WORK = 2.5e10
-MOST_WIDENED = 2**23  # scores at a time, unless the caller asks for larger blocks
+# So many scores are widened at a time, unless the caller asks for larger blocks.
+MOST_WIDENED = 2**23
 
 
 def is_line(predictions: Predictions, level: str) -> bool:
@@ -43,17 +44,20 @@ def pair_work(predictions: Predictions, level: str, block_size: int | None = Non
 
 
 def quick_block_size(predictions: Predictions, level: str) -> int:
-    """The largest size that takes seconds, evened out so that few rows are left over."""
+    """Returns the largest block size that takes seconds, evened out to leave few rows over."""
     rows, classes = len(predictions), predictions.classes
     if is_line(predictions, level):
         return rows
-    cost = classes + 8  # the kernel itself costs about eight classes
+    cost = classes + 8  # The kernel itself costs about as much as eight classes.
     most = min(int(2 * _QUICK_WORK / (rows * cost)), MOST_WIDENED // classes)
     return rows // math.ceil(rows / max(most, 3))
 
 
 def sampled(rows: Predictions, most: int, random: np.random.Generator) -> Predictions:
-    """About so many rows at random. A counted row holds one label, so it is thinned, not chosen."""
+    """Samples about ``most`` rows.
+
+    A counted row holds many observations of one label, so its count is thinned instead.
+    """
     if len(rows) <= most:
         return rows
     if rows.counts is None:
@@ -71,7 +75,7 @@ class Part(NamedTuple):
     points: Tensor  # [B, N, D]
     residuals: Tensor  # [B, N, D], times the weights
     weights: Tensor  # [N]
-    events: Tensor | None  # on a line, the class that each point forecasts
+    events: Tensor | None  # On a line, this is the class that each point forecasts.
     first_set: int = 0
     first_row: int = 0
 
@@ -85,7 +89,7 @@ def _whole_rows(rows: Predictions, first_row: int = 0) -> Part:
 
 
 def _lines(rows: Predictions, level: str, classes: range) -> Part:
-    if rows.classes == 2:  # whose two marginal sums are equal
+    if rows.classes == 2:  # The two classes' marginal sums are equal.
         shares = rows.column(1)
         if rows.scores.shape[-1] == 2 and not rows.from_logits:
             shares = shares / rows.gather().double().sum(1)
@@ -103,13 +107,18 @@ def _lines(rows: Predictions, level: str, classes: range) -> Part:
 
 @dataclasses.dataclass
 class KernelProblem:
-    """h_ij is ``factor`` times the sum over the sets of k(z_i, z_j) <r_i, r_j>."""
+    """The points and residuals of a kernel error, at one level.
 
-    rows: Predictions  # whose weights have the mean 1
+    The term h_ij of rows i and j is ``factor`` times the sum, over the sets of points z and
+    residuals r, of k(z_i, z_j) <r_i, r_j>.
+    """
+
+    rows: Predictions  # Their weights have the mean 1.
     level: str
     kernel: str
-    stretch: float  # true distances over those of the points
-    bandwidths: Tensor = dataclasses.field(init=False)  # of each set, in the points' own distance
+    stretch: float  # This turns distances between the points into true distances.
+    # Each set has one, in the points' own distance.
+    bandwidths: Tensor = dataclasses.field(init=False)
 
     @property
     def sets(self) -> int:
@@ -130,7 +139,7 @@ class KernelProblem:
         return _whole_rows(self.rows)
 
     def parts(self, size: int) -> Iterator[Part]:
-        """The whole in parts, by sets or by whole blocks of ``size`` rows."""
+        """Yields the problem in parts of bounded memory: by sets, or by blocks of ``size`` rows."""
         count, classes = len(self.rows), self.rows.classes
         if count * classes > MOST_WIDENED and self.sets > 1:
             step = max(MOST_WIDENED // count, 1)
@@ -173,7 +182,7 @@ class KernelProblem:
         return self.factor * to_host(self.rows.row_weights.square() * self.rows.stats["brier"])
 
     def within(self, size: int) -> tuple[Array, Array]:
-        """As ``block_estimates``, for the rows of each cluster in each block."""
+        """Does as ``block_estimates``, but over the pairs that share both a cluster and a block."""
         assert self.rows.clusters is not None
         kept = len(self.rows) // size * size
         keys = to_host(self.rows.clusters)[:kept] * (kept // size) + np.arange(kept) // size
@@ -196,7 +205,7 @@ class KernelProblem:
         narrowing, total = math.sqrt(2) if self.kernel == "rbf" else 2, 0.0
         rows = self.rows
         squares = rows.square_weights
-        if not rows.is_plain:  # a weight may go with the outcome
+        if not rows.is_plain:  # A row's weight may depend on its outcome.
             others = flips(next(rows.pairs(rows.level(None)))).weights
             squares = rows.row_weights * others
         for part in self.parts(size):
@@ -242,7 +251,7 @@ class KernelProblem:
 
 
 def _with_float64_stats(rows: Predictions) -> Predictions:
-    """A kernel sum cancels to a small share of its terms, which would magnify float32's errors."""
+    """Recomputes the statistics in float64, since a kernel sum cancels most of its digits."""
     if not rows.from_logits or rows.scores.dtype == torch.float64:
         return rows
     wide = (chunk.with_scores(chunk.gather().double(), True) for chunk in rows.chunks())

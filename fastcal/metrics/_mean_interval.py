@@ -23,12 +23,18 @@ from fastcal._core import (
 )
 from fastcal.metrics._flips import flips
 
-_MOST_DRAWN = 200  # units; the sum of those that sway the mean less is taken as normal
-_MANY = 2000  # rows of each outcome, beside which one that is unseen hardly counts
+# So many units are drawn. The sum of those that sway the mean less is taken as normal.
+_MOST_DRAWN = 200
+_MANY = 2000  # Beside this many rows of each outcome, one unseen row hardly counts.
 
 
 class Interval(NamedTuple):
-    """An estimate, and the ends of its confidence interval."""
+    """An estimate with its confidence interval.
+
+    Attributes:
+        estimate: The value on the rows that were given.
+        low, high: The ends of the interval.
+    """
 
     estimate: float
     low: float
@@ -36,13 +42,13 @@ class Interval(NamedTuple):
 
 
 def _typical(steps: Array, variances: Array) -> float:
-    """The size of the upward steps from which their variance comes."""
+    """Returns the mean upward step, with each weighted by its variance."""
     upward = variances * (steps > 0)
     return float(upward @ steps / total) if (total := upward.sum()) else 0.0
 
 
 def _lump(weights: Array, counts: Array, clusters: Array | None) -> float:
-    """The mean weight of the unit that a bit of weight lies in."""
+    """Returns the mean weight of an independent unit, with each unit counted by its weight."""
     units = weights / np.sqrt(counts) if clusters is None else np.bincount(clusters, weights)
     return float(units @ units / weights.sum())
 
@@ -95,7 +101,7 @@ def mean_interval(
     estimate = float(rows.weighted_sum(values)) / float(
         rows.total if per is None else rows.weighted_sum(per)
     )
-    if math.isinf(estimate):  # one impossible label settles it
+    if math.isinf(estimate):  # One impossible label makes the mean infinite.
         return Interval(estimate, estimate, estimate)
     # Each unit adds its step to the weighted sum of deviations, and its mass to the denominator.
     steps, masses = (

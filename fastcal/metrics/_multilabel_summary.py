@@ -19,7 +19,7 @@ from fastcal.ops import new_sums, tally
 class MultilabelSummary(Sums):
     """The sums of a :class:`Summary` of two classes, for each class."""
 
-    scores: Tensor  # [C, 5]
+    scores: Tensor  # It is [C, 5], with the sums of score_terms for each class.
     by_bin: Tensor
     by_outcome: Tensor  # The set of outcome o in class c is 2 c + o.
     square_gaps: Tensor
@@ -60,7 +60,7 @@ class MultilabelSummary(Sums):
         return np.where(totals.weight.any(1), totals.errors("l1"), np.nan)
 
     def metrics(self, level: str | None, zero_probability: float) -> dict[str, float]:
-        """Each is the mean over the classes that have any label."""
+        """Returns each metric's mean over the classes that have any label."""
         total, right, nll, impossible, brier = to_host(self.scores).T
         if impossible.any():
             nll = nll + np.where(impossible > 0, impossible_loss(zero_probability), 0) * impossible

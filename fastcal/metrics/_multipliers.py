@@ -21,15 +21,16 @@ from fastcal.metrics._pairwise import kernels
 from fastcal.metrics._totals import ratio, sums_at
 
 _CELLS = 256
-MOST_UNITS = 4096  # whose pairs are kept, where the points are not on a line
+# Where the points are not on a line, the pairs of at most so many units are kept.
+MOST_UNITS = 4096
 
 
 class Form(NamedTuple):
-    """H, whose entry for two units is the sum of h_ij over their rows, up to the ``factor``."""
+    """The matrix H whose entry for two units sums h_ij over their rows, up to the ``factor``."""
 
-    apply: Callable[[Array], Array]  # from multipliers e [draws, units] to each draw's e'He
+    apply: Callable[[Array], Array]  # It maps multipliers e [draws, units] to each draw's e'He.
     diagonal: Array
-    squares: Callable[[], float]  # the sum of all squared entries
+    squares: Callable[[], float]  # It returns the sum of all squared entries.
 
 
 def _line_form(line: Array, residuals: Array, units: Array, kernel: str, width: float) -> Form:
@@ -74,7 +75,7 @@ def _whole_form(part: Part, units: Array, kernel: str, width: float) -> Form:
 
 
 def forms(problem: KernelProblem, units: Array) -> Iterator[Form]:
-    """One for each of the problem's sets. ``units`` holds each row's."""
+    """Yields the form of each of the problem's sets. ``units`` holds each row's unit."""
     for part in problem.parts(len(problem.rows)):
         for index, width in enumerate(problem.bandwidths_of(part).tolist()):
             if part.events is None:
@@ -85,16 +86,16 @@ def forms(problem: KernelProblem, units: Array) -> Iterator[Form]:
 
 
 def bundled(codes: Array, most: int, random: np.random.Generator) -> Array:
-    """Random bundles of units are as independent as the units."""
+    """Merges units at random into at most ``most`` bundles, which are independent too."""
     count = int(codes.max()) + 1
     return codes if count <= most else random.permutation(count)[codes] % most
 
 
 def _cluster_chances(pairs: Pairs, flipped: Flips, units: Array) -> tuple[Array, float]:
-    """The chance that each unit's sum had the other sign, and the correlation within units.
+    """Returns the chance that each unit's sum had the other sign, and the correlation in units.
 
-    It is that of two values with the sum's skewness, which lies between that of independent rows
-    and that of copies.
+    The chance is that of a two-valued variable with the sum's skewness, which lies between that of
+    independent rows and that of copies.
     """
     forecasts, outcomes = to_host(pairs.forecasts).clip(0, 1), to_host(pairs.outcomes)
     counts = 1 if pairs.counts is None else to_host(pairs.counts)
@@ -116,7 +117,7 @@ def _cluster_chances(pairs: Pairs, flipped: Flips, units: Array) -> tuple[Array,
 
 
 def _drawn(form: Form, chances: Array, counts: Array | None, draws: int, seed: int) -> Array:
-    """The statistic as it is, and then of each draw, without the pairs within a unit."""
+    """Returns the real statistic and then each draw's, without the pairs within a unit."""
     random, copies = np.random.default_rng(seed), 1 if counts is None else counts
     others = (chances - 1) / np.maximum(chances, 1e-100)
     steps, own = (others - 1) / copies, form.diagonal * (others**2 - 1) / copies**2
@@ -132,8 +133,8 @@ def _drawn(form: Form, chances: Array, counts: Array | None, draws: int, seed: i
 
 
 def _events(rows: Predictions, problem: KernelProblem) -> Iterator[tuple[Pairs, Flips]]:
-    """For each set, the event whose chance says how a unit may go."""
-    if rows.classes == 2:  # whose weights go by the label, even where the top label is judged
+    """Yields, for each set, the event whose forecast gives the skew of a unit's multiplier."""
+    if rows.classes == 2:  # Weights then depend on the label, even where the top label is judged.
         (pairs,) = rows.pairs("positive")
         judged = next(rows.pairs("top_label")) if problem.level == "top_label" else pairs
         yield judged, flips(pairs)
@@ -145,9 +146,10 @@ def _events(rows: Predictions, problem: KernelProblem) -> Iterator[tuple[Pairs, 
 def multiplied_statistics(
     problem: KernelProblem, draws: int, seed: int
 ) -> tuple[Array, Array, bool]:
-    """[1 + draws] under each kind of multiplier, and whether the first kind can stand alone.
+    """Returns the statistics [1 + draws] under skewed multipliers, and under random signs.
 
-    Problems with the same units get the same draws from a seed.
+    The third result says whether the skewed ones are enough. Problems with the same units get the
+    same draws from a seed.
     """
     rows = problem.rows
     counts = None if rows.counts is None or rows.clusters is not None else to_host(rows.counts)

@@ -37,7 +37,7 @@ _NORMAL_VARIANCE = 1000
 def _errors_of_clusters(
     pairs: Pairs, bins: int, binning: str, norm: str, draws: int, random: np.random.Generator
 ) -> Iterator[Array]:
-    """Each bin is drawn as the binomial that it amounts to."""
+    """Yields errors under calibration, drawing each bin from its equivalent binomial."""
     totals = pair_totals(pairs, bin_pairs(pairs, bins, binning)[0], bins)
     (trials, _, hit, miss), mean = totals.binomials("typical"), totals.forecasts.clip(0, 1)
     for part in row_slices(draws, bins):
@@ -57,7 +57,7 @@ def _errors_of_rows(
     chances, indices = pairs.forecasts, bin_pairs(pairs, bins, binning)[0]
     totals = pair_totals(pairs, indices, bins, brief=True)
     steps = counts = torch.ones_like(chances) if pairs.counts is None else pairs.counts
-    if not is_plain:  # a hit then adds a step to the gap, and has another weight than a miss
+    if not is_plain:  # A hit then adds a step to the gap, and has another weight than a miss.
         assert pairs.weights is not None
         turns, other = flips(pairs)
         own = pairs.weights / counts

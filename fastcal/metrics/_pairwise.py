@@ -23,11 +23,11 @@ def distances(first: Tensor, second: Tensor, kernel: str, is_exact: bool = True)
 def kernels(first: Tensor, second: Tensor, kernel: str, bandwidth: float) -> Tensor:
     scaled = distances(first, second, kernel, bandwidth < 1e-4).div_(bandwidth)
     scaled = scaled.square_().div_(2) if kernel == "rbf" else scaled
-    return scaled.clamp_(max=300).neg_().exp_()  # subnormal numbers would slow the products
+    return scaled.clamp_(max=300).neg_().exp_()  # Subnormal numbers would slow the products.
 
 
 def _members(codes: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each size over 1, the codes [B] that so many rows have, and those rows [B, size]."""
+    """Yields, for each cluster size over 1, the clusters [B] and their rows [B, size]."""
     sizes, order = np.bincount(to_host(codes)), to_host(codes).argsort(kind="stable")
     starts = sizes.cumsum() - sizes
     for size in np.unique(sizes[sizes > 1]):
@@ -38,7 +38,7 @@ def _members(codes: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 def sums_within(
     points: Tensor, values: Tensor, kernel: str, bandwidths: Tensor, codes: Tensor
 ) -> Tensor:
-    """For each code, on the host, the kernel sum over i != j that share it, added over the sets."""
+    """Returns each cluster's kernel sum over i != j, added over the sets, on the host."""
     found = torch.zeros(int(codes.max()) + 1, dtype=torch.float64)
     for owners, rows in _members(codes):
         batch = (x[:, rows.to(x.device)].flatten(0, 1) for x in (points, values))

@@ -37,10 +37,14 @@ def plugin_kce(
 
     Returns:
         A number from 0 up.
+
+    Example:
+        >>> round(fastcal.metrics.plugin_kce([0.25] * 4 + [0.75] * 4, [0, 0, 0, 1, 1, 1, 1, 0]), 3)
+        0.493
     """
     predictions = read(probs, labels, options)
     rows, classes = len(predictions), predictions.classes
-    if classes > 2:  # the pooled median has four times the pairs
+    if classes > 2:  # The pooled median has four times the pairs.
         check_work(
             2 * rows**2 * classes,
             work_limit(max_work),

@@ -27,20 +27,20 @@ def _weight_above(scores: Tensor, weights: Tensor | None, thresholds: Tensor) ->
 
 def _ranked(rows: Predictions, classes: list[int]) -> Iterator[Tensor]:
     """Finite numbers that rank the rows for each of the classes."""
-    if rows.classes == 2 and rows.from_logits:  # margins do not saturate at 1
+    if rows.classes == 2 and rows.from_logits:  # Margins do not saturate at 1, as probabilities do.
         return iter([rows.gather().double().diff()[:, 0].nan_to_num_()])
     return rows.columns(classes)
 
 
 def _own_scores(rows: Predictions) -> Tensor:
-    """That of each row for its own label, which matters only for class 1 of two."""
+    """Returns each row's score for its own label, or with two classes that of class 1."""
     if rows.classes == 2:
         return next(_ranked(rows, [1]))
     return rows.as_probs(rows.label_scores())
 
 
 def auc_and_average_precision(rows: Predictions) -> tuple[float, float]:
-    """Both means over the classes, which are NaN if all rows have one label."""
+    """Returns the mean of each over the classes, or NaN if all rows have one label."""
     labels, weights = to_host(rows.labels), to_host(rows.row_weights)
     sizes = np.bincount(labels)
     if sizes.max() == len(rows):
@@ -60,7 +60,8 @@ def auc_and_average_precision(rows: Predictions) -> tuple[float, float]:
             negatives[place] += _weight_above(others, chunk.weights, thresholds[place])
     found, totals = [], np.bincount(labels, weights)
     for label, indices, counts in zip(classes, members, negatives, strict=True):
-        rest = totals[:label].sum() + totals[label + 1 :].sum()  # a difference could cancel
+        # Subtracting from the total could cancel.
+        rest = totals[:label].sum() + totals[label + 1 :].sum()
         (above, reaching), values, shares = to_host(counts), scores[indices], weights[indices]
         hits = shares[::-1].cumsum()[::-1][values.searchsorted(values)]
         area = 1 - shares @ (above + reaching) / (2 * rest * hits[0])
@@ -70,7 +71,7 @@ def auc_and_average_precision(rows: Predictions) -> tuple[float, float]:
 
 
 def checked_ranking(rows: Predictions) -> tuple[float, float]:
-    """The same, with a warning if they are NaN."""
+    """Does as ``auc_and_average_precision``, and warns if they are NaN."""
     found = auc_and_average_precision(rows)
     if math.isnan(found[0]):
         message = "AUC and average precision are NaN, since all rows have the same label."
@@ -100,5 +101,9 @@ def average_precision(probs: Data, labels: Data, **options: Unpack[Options]) -> 
 
     Returns:
         A number from 0 to 1 (perfect), or NaN with a warning if all rows have one label.
+
+    Example:
+        >>> round(fastcal.metrics.average_precision([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1]), 3)
+        0.833
     """
     return checked_ranking(read(probs, labels, options, soft=True))[1]

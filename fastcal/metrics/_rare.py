@@ -7,11 +7,11 @@ import torch
 from fastcal._core import Pairs
 
 _EVENTS_TO_A_BIN, _FEWEST_BINS = 5, 5
-_LEAST_TICK_GAP = 0.16  # of an axis
+_LEAST_TICK_GAP = 0.16  # This is a share of the axis.
 
 
 def crowded_end(pairs: Pairs) -> int | None:
-    """0 or 1, if bins of equal width would put most rows and events in the few at that end."""
+    """Returns 0 or 1 if most rows and events crowd into the few bins at that end, or else None."""
     forecasts, weights = pairs.forecasts, pairs.weights
     shares = forecasts.new_ones(len(forecasts)) if weights is None else weights
     shares = shares / shares.sum()
@@ -23,14 +23,14 @@ def crowded_end(pairs: Pairs) -> int | None:
 
 
 def rare_bins(pairs: Pairs, bins: int) -> int:
-    """No more bins by mass than the events can fill, since bins without one only zigzag."""
+    """Limits the bins to as many as the events can fill, since bins without one only zigzag."""
     counts = torch.ones_like(pairs.forecasts) if pairs.counts is None else pairs.counts
     events = int(min(counts[pairs.outcomes].sum(), counts[~pairs.outcomes].sum()))
     return min(bins, max(events // _EVENTS_TO_A_BIN, _FEWEST_BINS))
 
 
 def root_ticks(largest: float) -> list[float]:
-    """Round ticks for an axis of square roots. The last is its end, a little past ``largest``."""
+    """Returns round ticks for a square-root axis. The last is its end, just past ``largest``."""
     largest = min(max(1.2 * largest, 1e-12), 1)
     power = math.ceil(math.log10(largest))
     steps = [float(f"{digit}e{k}") for k in range(power, power - 4, -1) for digit in (5, 2, 1)]

@@ -21,7 +21,7 @@ from fastcal._core import (
 )
 from fastcal.ops import row_pass
 
-# The statistics that all methods of `Predictions` can work from.
+# Every method of `Predictions` can work from these statistics.
 USUAL_STATS = ("nll", "confidence", "brier", "predicted", "maximum")
 _ADVICE = "If these are logits or log-probabilities, pass from_logits=True."
 
@@ -42,7 +42,7 @@ class Options(LabelOptions, total=False):
     sample_weight: Data | None
 
 
-# The default and the meaning of each.
+# Each option has its default and its line for the docstrings.
 SHARED_OPTIONS = {
     "from_logits": (
         False,
@@ -153,10 +153,11 @@ def read(
     weighted: bool = True,
     soft: bool = False,
 ) -> Predictions:
-    """The rows of a metric, with these statistics. Without any, the caller must check them.
+    """Reads a metric's rows and computes ``stats``, which checks them.
 
-    Rows that were read before pass through, so that a report checks its input once. Only a
-    weighted mean may ask for ``soft`` labels: the rows that those become are not independent.
+    With no ``stats``, the caller must check the rows. Rows that were read before pass through, so
+    that a report checks its input once. Only a weighted mean may ask for ``soft`` labels: the rows
+    that those become are not independent.
     """
     if isinstance(probs, Predictions):
         return with_stats(probs, stats)

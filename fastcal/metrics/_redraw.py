@@ -22,11 +22,11 @@ from fastcal.ops import agreement_sums, detailed_sums, draw_uniform, kernel_sums
 Statistic: TypeAlias = Callable[[Tensor, bool], Tensor]
 
 _LABELS_AT_ONCE = 2**23
-_MOST_RANK = 48  # past it, the sums on a line are as quick
+_MOST_RANK = 48  # Past this rank, the sums on a line are as quick.
 
 
 def redraw_work(predictions: Predictions, level: str, draws: int) -> float:
-    """In the unit of ``max_work``, by the times that these steps take beside a pair sum's."""
+    """Estimates the cost of the draws, in the unit of ``max_work``."""
     rows, classes = len(predictions), predictions.classes
     if is_line(predictions, level):
         return 500 * rows * draws * (classes if level == "marginal" and classes > 2 else 1)
@@ -51,9 +51,9 @@ def _label_sampler(rows: Predictions) -> Callable[[Tensor, bool], Tensor]:
 
 
 def _kernel_factor(line: Tensor, kernel: str, bandwidth: float) -> Tensor | None:
-    """F [rank, N] whose F'F is the kernel matrix to 1e-12, or None if that takes many rows.
+    """Returns F [rank, N] with F'F within 1e-12 of the kernel matrix, or None for a high rank.
 
-    This is Cholesky's factorisation with pivoting. A wide Gaussian needs a dozen or two.
+    This is Cholesky's factorisation with pivoting. A wide Gaussian needs a rank of a dozen or two.
     """
     if kernel != "rbf" or float(line.max() - line.min()) > _MOST_RANK / 3 * bandwidth:
         return None
@@ -69,7 +69,7 @@ def _kernel_factor(line: Tensor, kernel: str, bandwidth: float) -> Tensor | None
 
 
 def _line_sum(line: Tensor, kernel: str, bandwidth: Tensor) -> Callable[[Tensor], Tensor]:
-    """From outcomes [N, R] to the kernel sum of each column's residuals, up to a shift."""
+    """Returns a function from outcomes [N, R] to each column's kernel sum, up to a shift."""
     if (factor := _kernel_factor(line, kernel, float(bandwidth))) is not None:
         # The last row gives the terms i = j, which are linear in outcomes of 0 and 1.
         features = torch.cat([factor, 1 - 2 * line[None]])
@@ -81,7 +81,7 @@ def _line_sum(line: Tensor, kernel: str, bandwidth: Tensor) -> Callable[[Tensor]
             return (sums[:-1] - (factor @ line)[:, None]).square().sum(0) - sums[-1]
 
         return by_factor
-    points, order = line.sort()  # once, rather than in every draw's sum
+    points, order = line.sort()  # Sorting here spares a sort in every draw.
 
     def by_scan(outcomes: Tensor) -> Tensor:
         residuals = outcomes[order].T.contiguous().double().sub_(points)[..., None]
@@ -116,7 +116,11 @@ def _line_statistic(problem: KernelProblem) -> Statistic:
 
 
 def _canonical_statistic(problem: KernelProblem) -> Statistic:
-    """<r_i, r_j> = 1[y_i = y_j] - p_j[y_i] - p_i[y_j] + <p_i, p_j>, whose last term is constant."""
+    """Returns the function that computes the canonical statistic of drawn labels.
+
+    It uses <r_i, r_j> = 1[y_i = y_j] - p_j[y_i] - p_i[y_j] + <p_i, p_j>, whose last term is
+    constant.
+    """
     bandwidth, sample = float(problem.bandwidths[0]), _label_sampler(problem.rows)
     # The real labels get the same arithmetic as the drawn ones, so rounding cannot bias the test.
     points = problem.whole.points.float() if bandwidth > 1e-3 else problem.whole.points
@@ -134,9 +138,10 @@ def _canonical_statistic(problem: KernelProblem) -> Statistic:
 def redrawn_statistics(
     problems: list[KernelProblem], draws: int, random: np.random.Generator
 ) -> Array:
-    """[levels, 1 + draws], each level's up to scale and shift. The real labels' come first.
+    """Returns the statistics [levels, 1 + draws], with that of the real labels first.
 
-    A canonical problem may hold only the first rows of the others.
+    Each level's are known up to scale and shift. A canonical problem may hold only the first rows
+    of the others.
     """
     statistics = [
         (_line_statistic if is_line(x.rows, x.level) else _canonical_statistic)(x) for x in problems

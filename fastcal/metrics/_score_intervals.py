@@ -17,7 +17,10 @@ from fastcal.metrics._totals import binomial_interval
 
 
 def _other_chances(rows: Predictions) -> Tensor:
-    """The probability of the top label in a wrong row, and of a mean other one in a right row."""
+    """Returns the probability that each row's label would have had with the other outcome.
+
+    For a wrong row that is the top probability. For a right one it is the mean of the others.
+    """
     others = rows.stats["nll"].neg().expm1_().div_(1 - rows.classes)
     return others.clamp_(min=0).where(hits(rows), rows.stats["confidence"])
 
@@ -48,6 +51,11 @@ def accuracy_interval(
 
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``.
+
+    Example:
+        >>> found = fastcal.metrics.accuracy_interval([0.9] * 10, [1] * 9 + [0])
+        >>> [round(value, 3) for value in found]
+        [0.9, 0.555, 0.997]
     """
     predictions = read_units(probs, labels, options)
     right = hits(predictions).double()
@@ -86,6 +94,11 @@ def nll_interval(
 
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``, in nats.
+
+    Example:
+        >>> found = fastcal.metrics.nll_interval([0.9] * 100, [1] * 90 + [0] * 10, random_state=0)
+        >>> [round(value, 1) for value in found]
+        [0.3, 0.2, 0.5]
     """
     predictions = read_units(probs, labels, options)
     losses = log_losses(predictions, zero_probability)
@@ -116,6 +129,11 @@ def brier_interval(
 
     Returns:
         An :class:`Interval` of ``estimate``, ``low`` and ``high``.
+
+    Example:
+        >>> found = fastcal.metrics.brier_interval([0.9] * 100, [1] * 90 + [0] * 10, random_state=0)
+        >>> [round(value, 1) for value in found]
+        [0.2, 0.1, 0.3]
     """
     predictions = read_units(probs, labels, options)
     scores = predictions.stats["brier"]

@@ -45,6 +45,10 @@ def accuracy(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
 
     Returns:
         A number from 0 to 1 (perfect).
+
+    Example:
+        >>> fastcal.metrics.accuracy([[0.7, 0.2, 0.1], [0.4, 0.5, 0.1]], [0, 0])
+        0.5
     """
     predictions = read(probs, labels, options, ["confidence", "predicted"], soft=True)
     return predictions.mean(hits(predictions))
@@ -93,7 +97,14 @@ def brier(probs: Data, labels: Data, **options: Unpack[Options]) -> float:
 
 
 class Decomposition(NamedTuple):
-    """score = miscalibration - discrimination + uncertainty, none of them negative."""
+    """The result of :func:`brier_decomposition`. No field is negative.
+
+    Attributes:
+        score: It equals ``miscalibration - discrimination + uncertainty``.
+        miscalibration: What an isotonic recalibration would gain.
+        discrimination: What the recalibrated forecasts gain over the base rate.
+        uncertainty: The score of always forecasting the base rate.
+    """
 
     score: float
     miscalibration: float
@@ -102,7 +113,7 @@ class Decomposition(NamedTuple):
 
 
 def _decompose(forecasts: Array, outcomes: Array, weights: Array) -> Decomposition:
-    codes = np.unique(forecasts, return_inverse=True)[1]  # equal forecasts are pooled
+    codes = np.unique(forecasts, return_inverse=True)[1]  # Equal forecasts are pooled.
     pooled = np.bincount(codes, weights)
     fitted = isotonic_regression(np.bincount(codes, weights * outcomes) / pooled, weights=pooled).x
     score, repaired, constant = (

@@ -12,7 +12,7 @@ from fastcal.metrics._totals import Totals
 from fastcal.ops import new_sums, tally
 
 _LEAST_SIGMA = 1e-3
-_STEPS = 8192  # of the grid: eight to the narrowest kernel's standard deviation
+_STEPS = 8192  # The grid then has eight steps to the narrowest kernel's standard deviation.
 
 
 def _smooth_error(pairs: Pairs) -> float:
@@ -52,6 +52,8 @@ def smooth_ece(
 
     The kernel's width is the one that equals the error itself, or 0.001 if that is wider. From
     Błasiok and Nakkiran, "Smooth ECE: Principled Reliability Diagrams via Kernel Smoothing".
+    Their package relplot differs where many forecasts are within about 0.001 of 0 or 1, since it
+    gives those only half their weight.
 
     Args:
         level: As in :func:`ece`.

@@ -19,7 +19,7 @@ from fastcal.ops import class_tally, new_sums, tally
 
 
 def score_terms(rows: Predictions) -> Tensor:
-    """[5, N]: the weights; then, weighted, hits, finite NLLs, infinite ones and Brier scores."""
+    """Returns [5, N]: each row's weight, then its weighted hit, NLL, infinite NLL and Brier."""
     nll = rows.stats["nll"]
     finite = torch.stack([nll, rows.stats["brier"]]).nan_to_num_(0, 0)
     table = torch.stack([torch.ones_like(nll), hits(rows), finite[0], nll.isinf(), finite[1]])
@@ -48,7 +48,7 @@ class Sums:
             raise ValueError(f"probs must have {self.classes} classes as before, got {count}")
 
     def _each(self, combine: Callable[..., Tensor], *others: Self) -> Self:
-        """Of the sums that all the parts have."""
+        """Applies ``combine`` to each field that this and all the others have."""
         parts = self, *others
         names = [x for x in vars(self) if all(getattr(part, x) is not None for part in parts)]
         return type(self)(**{x: combine(*(getattr(part, x) for part in parts)) for x in names})
@@ -65,11 +65,12 @@ class Sums:
 class Summary(Sums):
     """Sums over rows, on their device. Their size depends on classes and bins alone."""
 
-    scores: Tensor  # the sums of score_terms
-    at_level: Tensor  # these three are sums by bin
+    scores: Tensor  # These are the sums of score_terms.
+    at_level: Tensor  # This and the next two are sums by bin.
     marginal: Tensor
     by_label: Tensor
-    square_gaps: Tensor | None = None  # by bin as well; they debias under unequal weights
+    # These are sums by bin too, which debias under unequal weights.
+    square_gaps: Tensor | None = None
 
     @staticmethod
     def empty(batch: Predictions, level: str | None, bins: int) -> "Summary":
@@ -97,7 +98,8 @@ class Summary(Sums):
         tally(self.at_level, pairs)
         tally(self.by_label, pairs, batch.labels)
         class_tally(self.marginal, batch)
-        if level == "marginal" and not is_weighted:  # where they would take a loop over classes
+        # The square gaps would take a loop over the classes here.
+        if level == "marginal" and not is_weighted:
             self.square_gaps = None
         if self.square_gaps is not None:
             for index, each in enumerate(batch.pairs(level) if level == "marginal" else [pairs]):

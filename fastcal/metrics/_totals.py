@@ -17,7 +17,8 @@ from torch import Tensor
 from fastcal._core import Array, Pairs, to_host
 from fastcal.ops import BIN_FIELDS
 
-_DOUBT = 12  # some three times a log-ratio's variance, for each unit of spread in the log-weights
+# This is about three times a log-ratio's variance, for each unit of spread in the log-weights.
+_DOUBT = 12
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
@@ -44,7 +45,7 @@ def tilted(chance: Array, factor: Array) -> Array:
 
 
 def binomial_interval(share: Array, rows: Array, confidence: float) -> tuple[Array, Array]:
-    """Clopper and Pearson's exact one."""
+    """Returns Clopper and Pearson's exact interval."""
     tail, successes, failures = (1 - confidence) / 2, share * rows, (1 - share) * rows
     low = np.where(successes > 0, betaincinv(successes, failures + 1, tail), 0)
     return low, np.where(failures > 0, betaincinv(successes + 1, failures, 1 - tail), 1)
@@ -73,7 +74,7 @@ class Units(NamedTuple):
 
     @staticmethod
     def of(pairs: Pairs, cells: Tensor, sets: int, bins: int) -> "Units":
-        """``cells`` holds each pair's bin, plus ``bins`` times its set."""
+        """Adds up the units of each bin. ``cells`` holds each pair's bin + ``bins`` * its set."""
         happened = pairs.outcomes.double()
         weights = 1 if pairs.weights is None else pairs.weights
         columns = [weights * x for x in (happened, 1 - happened, happened - pairs.forecasts)]
@@ -126,7 +127,10 @@ class Units(NamedTuple):
         return np.stack([self.square_hits, self.square_misses])
 
     def tilts(self) -> Array:
-        """A lump of hits over one of misses. A bin that shows few of one takes after the others."""
+        """Returns each bin's weight of a typical hit over that of a typical miss.
+
+        A bin that shows few of either is shrunk toward the other bins.
+        """
         sizes = ratio(self.squares, self.sides)
         seen, logs = ratio(self.sides, sizes), np.log(np.where(sizes > 0, sizes, 1))
         if not seen.sum((1, 2)).all():
@@ -155,7 +159,7 @@ class Binomials(NamedTuple):
 
     trials: Array
     share: Array
-    hit: Array  # the weight of a trial that is a hit
+    hit: Array  # This is the weight of a trial that is a hit.
     miss: Array
 
 
@@ -173,18 +177,18 @@ class Totals:
     square: Array  # w^2
     square_outcome: Array  # w^2 o
     rows: Array  # 1
-    units: Units | None = None  # if there are clusters or unequal weights
+    units: Units | None = None  # It is set if there are clusters or unequal weights.
 
     @staticmethod
     def of(sums: Tensor, units: Units | None = None) -> "Totals":
-        """The one transfer to the host, of what ``ops.tally`` has added up."""
+        """Copies the sums of ``ops.tally`` to the host, in one transfer."""
         fields = dict.fromkeys(BIN_FIELDS, np.empty(0))
         fields.update(zip(BIN_FIELDS, to_host(sums).transpose(2, 0, 1), strict=False))
         return Totals(**fields, units=units)
 
     @staticmethod
     def joined(parts: Sequence["Totals"]) -> "Totals":
-        """The sets of all the parts."""
+        """Concatenates the sets of all the parts."""
         fields = {name: np.concatenate([getattr(x, name) for x in parts]) for name in BIN_FIELDS}
         each = [part.units for part in parts if part.units is not None]
         units = Units._make(map(np.concatenate, zip(*each, strict=True))) if each else None
@@ -240,11 +244,12 @@ class Totals:
         own = self._squares_about(self.forecasts) if self.units is None else self.units.square_gaps
         own, square = own if square_gaps is None else square_gaps, self._unit_squares
         pairs = self.weight**2 - square
-        pairs[pairs < 1e-9 * square] = 0  # one unit, or one that outweighs the rest by far
+        # The bin has one unit, or one that outweighs the rest by far.
+        pairs[pairs < 1e-9 * square] = 0
         return (self.shares * ratio(self.gap**2 - own, pairs)).sum(-1)
 
     def _sizes(self, is_wary: bool) -> Array:
-        """Of a lump of hits and of misses. Wary ones allow for larger lumps than were seen."""
+        """Returns the weights of a typical hit and miss. Wary ones allow for heavier ones."""
         kish = np.where(self.weight > 0, ratio(self.square, self.weight), 1)
         if (units := self.units) is None:
             return np.stack([kish, kish])
@@ -265,8 +270,9 @@ class Totals:
         return sizes * np.maximum(whole / sizes, 1) ** (2 / (2 + seen))
 
     def binomials(self, purpose: str) -> Binomials:
-        """For a ``"test"`` of calibration, for an ``"interval"``, or for the ``"typical"`` noise.
+        """Returns each bin's equivalent binomial.
 
+        ``purpose`` is a ``"test"`` of calibration, an ``"interval"`` or the ``"typical"`` noise.
         Clusters that hold both outcomes vary less than lumps do, and so count as more trials. A
         test takes their variance about the forecasts, which stays valid however few they are.
         """
@@ -282,7 +288,7 @@ class Totals:
         fitted = units.hits * hit * (1 - mean) ** 2 + units.misses * miss * mean**2
         if purpose == "typical":
             effect = ratio(found, lumpy)
-        else:  # no less than the lumps' sizes miss, nor than independent rows would give
+        else:  # The variance is at least what the lumps' sizes miss, and that of independent rows.
             effect = np.maximum(ratio(found, fitted), ratio(self._squares_about(mean), lumpy))
         effect = np.where((lumpy > 1e-12 * units.square_hits) & (effect > 0), effect, 1)
         if purpose == "test":
@@ -292,7 +298,7 @@ class Totals:
             effect = np.maximum(
                 effect, ratio(implied, (hits + misses) * hit * miss * mean * (1 - mean))
             )
-        else:  # as Student's t does, trust the variance of few clusters less
+        else:  # As Student's t does, this trusts the variance of few clusters less.
             fewer = np.maximum(np.minimum(hits, misses), 1)
             trust = 1 - 1 / fewer if purpose == "typical" else (fewer - 1) / (fewer + 1)
             effect = np.where(fewer > 1, np.maximum(effect, effect**trust), 1)
@@ -300,7 +306,7 @@ class Totals:
         return Binomials(trials / effect, ratio(hits, trials), hit * effect, miss * effect)
 
     def intervals(self, confidence: float) -> tuple[Array, Array]:
-        """For each bin's frequency."""
+        """Returns the ends of an interval for each bin's frequency."""
         trials, share, hit, miss = self.binomials("interval")
         low, high = binomial_interval(share, trials, confidence)
         return tilted(low, hit / miss), tilted(high, hit / miss)

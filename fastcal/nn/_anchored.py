@@ -94,7 +94,7 @@ class AnchoredHead(Head):
 
     def get_extra_state(self) -> Tensor:
         """Return the anchor for the ``state_dict``, with NaN for ``"mean"``."""
-        # A tensor, so that formats which hold nothing else can save it.
+        # It is a tensor, so that formats which hold nothing else can save it.
         anchor = math.nan if self._anchor == "mean" else self._anchor
         return torch.tensor(anchor, dtype=torch.float64)
 

@@ -9,7 +9,7 @@ from fastcal.losses import LOG_EVIDENCE_BOUND, clamp_value
 from fastcal.nn._head import Head
 from fastcal.nn._radial_flow import RadialFlow
 
-# What is added to the log-density for each latent dimension.
+# Each is added to the log-density, once for each latent dimension.
 _BUDGETS = {"normal": math.log(4 * math.pi) / 2, "constant": 0.0, "exp_half": 0.5, "exp": 1.0}
 
 
@@ -80,7 +80,14 @@ class NaturalPosteriorHead(Head):
         return log_total.unsqueeze(-1) + computable(self.output(latent))[0].log_softmax(-1)
 
     def raw(self, features: Tensor) -> Tensor:
-        """Return ln(1 + N s), the logits [..., C] of the prediction."""
+        """Return ln(1 + N s), the logits of the prediction.
+
+        Args:
+            features: Of shape [..., in_features].
+
+        Returns:
+            [..., C].
+        """
         return -nn.functional.logsigmoid(-self.log_evidence(features))
 
     def forward(self, features: Tensor, *, output: str = "log_probs") -> Tensor:

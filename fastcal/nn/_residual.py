@@ -27,5 +27,12 @@ class ResidualFeatures(nn.Module):
         self.dropout = nn.Dropout(check_number("dropout", dropout, 0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return the features [..., out_features] of rows [..., in_features]."""
+        """Return dropout(relu(linear(x)) + projection(x)).
+
+        Args:
+            x: Rows [..., in_features].
+
+        Returns:
+            Features [..., out_features].
+        """
         return self.dropout(self.linear(x).relu() + self.projection(x))

@@ -15,7 +15,7 @@ class _Join(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, shard: Tensor, sizes: list[int]) -> Tensor:
         ctx.sizes = sizes
-        padded = shard.new_zeros(max(sizes), *shard.shape[1:])  # gloo gathers equal shapes only
+        padded = shard.new_zeros(max(sizes), *shard.shape[1:])  # gloo gathers equal shapes only.
         padded[: len(shard)] = shard
         parts = [torch.empty_like(padded) for _ in sizes]
         dist.all_gather(parts, padded)

@@ -11,7 +11,10 @@ from fastcal.objectives._objectives import HeadLike, Objective, is_anchored, tra
 
 @dataclass(frozen=True, repr=False)
 class LossObjective(Objective):
-    """It takes its own copy of the loss, also in ``dataclasses.replace``, so no state is shared."""
+    """An objective made of a loss on logits.
+
+    It takes its own copy of the loss, also in ``dataclasses.replace``, so no state is shared.
+    """
 
     loss: Loss
 

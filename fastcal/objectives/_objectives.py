@@ -41,12 +41,12 @@ class HeadLike(Protocol):
 
 
 def is_anchored(head: object) -> bool:
-    """Unlike ``isinstance``, this sees through a wrapper that passes attributes on."""
+    """Whether the head is anchored. Unlike ``isinstance``, this sees through wrappers."""
     return hasattr(head, "select_anchor")
 
 
 def training_log_probs(head: HeadLike, features: Tensor) -> Tensor:
-    """An anchored head's likelihood is trained at the anchor 1, wherever it predicts."""
+    """Returns the log-probabilities to train on. An anchored head's are at the anchor 1."""
     return head(features, anchors=1.0) if is_anchored(head) else head(features)
 
 
@@ -111,7 +111,7 @@ class MMD(Objective):
 
     Args:
         alpha: The weight of the calibration error, at least 0.
-        level: As for :func:`fastcal.smmd_loss`, like ``kernel`` and ``bandwidth``.
+        level, kernel, bandwidth: As for :func:`fastcal.smmd_loss`.
         global_batch: Under ``torch.distributed``, takes both terms over the rows of all ranks, so
             that pairs across ranks count too. Every rank must then take the loss at each step,
             and all get the same value. In a single process it changes nothing.

@@ -31,7 +31,7 @@ _NAMES: dict[str, type[Objective] | type[Loss]] = {
 
 
 def resolve(objective: Objective | Loss | str) -> Objective:
-    """A loss may have state, so every call copies it."""
+    """Turns a name or a loss into an objective. A loss may have state, so it is copied."""
     if isinstance(objective, str):
         check_choice("objective", objective, _NAMES)
         objective = _NAMES[objective]()
@@ -48,7 +48,7 @@ def resolve(objective: Objective | Loss | str) -> Objective:
 
 
 def settings_of(objective: Objective | Loss) -> dict[str, Any]:
-    """The arguments that build it again."""
+    """Returns the arguments that build the objective again."""
     if isinstance(objective, Loss):
         return objective._settings()
     return {field.name: getattr(objective, field.name) for field in fields(objective)}
@@ -62,7 +62,7 @@ def to_plain(objective: Objective | Loss | str) -> dict[str, Any] | str:
     if isinstance(objective, LossObjective):
         objective = objective.loss
     for name, kind in _NAMES.items():
-        if type(objective) is kind:  # a subclass would come back as its parent
+        if type(objective) is kind:  # A subclass would come back as its parent.
             return {"name": name, "settings": settings_of(objective)}
     raise TypeError(
         f"only a built-in objective can be saved, since a file holds no code, got {objective!r}"

@@ -17,8 +17,9 @@ class FallbackWarning(RuntimeWarning):
 class _Selection(threading.local):
     def __init__(self) -> None:
         self.name = "auto"
-        self.checking: str | None = None  # the family of kernels that this thread is checking
-        self.few_rows = 1024  # up to which a GPU's pair sums go the way of fewest launches
+        # This names the family of kernels that the thread is checking.
+        self.checking: str | None = None
+        self.few_rows = 1024  # Up to so many rows, a GPU's pair sums take the fewest launches.
 
 
 selection = _Selection()
@@ -40,6 +41,14 @@ def backend(name: str) -> contextlib.AbstractContextManager[None]:
     Args:
         name: ``"auto"``, the default, uses the kernels and warns once if it has to use a twin.
             ``"native"`` raises ``RuntimeError`` instead. ``"reference"`` always uses the twins.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with fastcal.backend("reference"):
+        ...     fastcal.median_bandwidth(torch.tensor([[0.0], [2.0]]))
+        tensor(2.)
     """
     check_choice("backend", name, ("auto", "native", "reference"))
     return _selected(name)
@@ -92,6 +101,10 @@ def build_info() -> dict[str, Any]:
         processor runs. ``backend`` is the current choice, and ``error`` says why there is no
         extension. ``compiler``, ``cuda_version``, ``cuda_architectures`` and ``path`` describe it,
         and ``why_no_cuda`` says why it was built without CUDA.
+
+    Example:
+        >>> fastcal.build_info()["backend"]
+        'auto'
     """
     module = _extension.module
     return {

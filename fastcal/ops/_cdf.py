@@ -22,7 +22,7 @@ from fastcal.reference import FAMILIES, anchor_gaps, softmax_log_probs
 # A head's families. The first two need no CDF, and torch's own kernels serve them.
 HEAD_PARAMS: dict[str, tuple[str, ...]] = {"softmax": ("logits",), "gumbel": ("logits", "scale")}
 HEAD_PARAMS |= {name: spec.params for name, spec in FAMILIES.items()}
-_GUMBEL_BOUNDS = (-9, 10)  # on the logarithm of its scale
+_GUMBEL_BOUNDS = (-9, 10)  # These bound the logarithm of its scale.
 _READ_IN_FLOAT32 = (torch.float32, torch.bfloat16, torch.float16)
 
 
@@ -42,7 +42,7 @@ def threshold(family: str, t0: float | None) -> float:
 
 
 def _readable(family: str, *tensors: Tensor) -> list[Tensor]:
-    """The tensors as they are if the kernels read them so, and otherwise widened to one type."""
+    """Widens the tensors to one type, unless the kernels can read them as they are."""
     if family in FAMILIES and all(tensor.dtype in _READ_IN_FLOAT32 for tensor in tensors):
         return list(tensors)
     return computable(*tensors)
@@ -105,10 +105,15 @@ def cdf_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
 def cdf_log_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
     """Return the logarithm of :func:`cdf_probs`, which stays exact where that underflows.
 
-    It takes the same arguments.
+    Args:
+        theta, sigma, kappa, t0: As in :func:`ald_probs`.
 
     Returns:
         [..., C], in float64 if a parameter is, and otherwise in float32.
+
+    Example:
+        >>> fastcal.cdf_log_probs("logistic", torch.tensor([-100.0, 200.0]), torch.ones(2))
+        tensor([   0., -201.])
     """
     return _normalise(family, "log_probs", params, t0)
 
@@ -181,7 +186,8 @@ def ald_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> T
 def ald_log_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) -> Tensor:
     """Return the logarithm of :func:`ald_probs`, which stays exact where that underflows.
 
-    It takes the same arguments.
+    Args:
+        family, params, t0: As in :func:`cdf_probs`.
 
     Returns:
         [..., C], in float64 if a parameter is, and otherwise in float32.

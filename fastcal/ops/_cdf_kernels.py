@@ -28,7 +28,7 @@ from fastcal.ops._fused import (
 )
 from fastcal.reference import FAMILIES
 
-# In the order of csrc/cdf_problems.h and csrc/math/families.h.
+# These follow the order of csrc/cdf_problems.h and csrc/math/families.h.
 _READOUTS = {"probs": 0, "log_probs": 1, "nll": 2, "penalty": 3}
 _FAMILY_INDEX = {name: index for index, name in enumerate(FAMILIES)}
 _LOSSES = ("nll", "penalty")
@@ -70,10 +70,11 @@ def _blocks(family: str, raw: bool) -> int:
 
 
 def _problem(inputs: Sequence[Tensor], *options: Any) -> tuple[tuple[Any, ...], object]:
-    """A CdfProblem, and the tensors that must outlive it."""
+    """Returns a CdfProblem, and the tensors that must stay alive while it is used."""
     family, readout, raw, t0, _, ignore_index = options
     extra = inputs[-1].contiguous() if readout in _LOSSES else None
-    if extra is not None and extra.dtype in _HALVES:  # anchors, of which a row has only one
+    # Widening the anchors is cheap, since a row has only one.
+    if extra is not None and extra.dtype in _HALVES:
         extra = extra.float()
     params = [_as_rows(tensor) for tensor in (inputs if extra is None else inputs[:-1])]
     first, blocks = params[0], _blocks(family, raw)
@@ -109,7 +110,7 @@ def _signature(
 
 
 def _allocate(inputs: Sequence[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
-    """The state of a reduced loss is the weight of one row."""
+    """Returns the empty result and state. A reduced loss's state is the weight of one row."""
     family, readout, raw, _, reduction, _ = options
     first = inputs[0]
     if readout not in _LOSSES:
@@ -142,7 +143,11 @@ def _backward(
     *options: Any,
     unit_gradient: Tensor | None = None,
 ) -> list[Tensor]:
-    """A ``unit_gradient`` is that for an upstream 1. The kernel rewrites it for any other."""
+    """Returns the inputs' gradients.
+
+    ``unit_gradient`` is one that the forward pass computed for an upstream gradient of 1. The
+    kernel rewrites it for any other.
+    """
     family, readout, raw, _, reduction, _ = options
     problem, _alive = _problem(inputs, *options)
     params = inputs[:-1] if readout in _LOSSES else inputs

@@ -21,7 +21,7 @@ _Work = tuple[str, str, Callable[[Tensor, Tensor], Tensor], Tensor]
 
 
 def _workloads(device: torch.device) -> Iterator[_Work]:
-    """A family, a name, an op and its first input."""
+    """Yields each workload's family of kernels, name, op and first input."""
     random, rows = torch.Generator(device).manual_seed(0), 16_384 if device.type == "cuda" else 2048
     logits = torch.randn(rows, 3000, generator=random, device=device)
     yield "scores", "copy", lambda x, _: x.detach().clone(), logits
@@ -32,7 +32,7 @@ def _workloads(device: torch.device) -> Iterator[_Work]:
 
 
 def _milliseconds(op: Callable[[Tensor, Tensor], Tensor], scores: Tensor) -> float:
-    from torch.utils.benchmark import Timer  # which is slow to import
+    from torch.utils.benchmark import Timer  # It is slow to import.
 
     labels = torch.arange(len(scores), device=scores.device) % 2
 

@@ -19,7 +19,8 @@ def run_check(device: torch.device, family: str) -> str | None:
     def check() -> None:
         selection.name, selection.checking = "native", family
         try:
-            with torch.autograd.set_multithreading_enabled(False):  # the caller may be that thread
+            # The caller may be autograd's own thread.
+            with torch.autograd.set_multithreading_enabled(False):
                 CHECKS[family](device)
         except Exception as error:
             errors.append(error)
@@ -29,7 +30,7 @@ def run_check(device: torch.device, family: str) -> str | None:
     (thread := threading.Thread(target=check)).start()
     thread.join()
     error = errors[0] if errors else None
-    if isinstance(error, torch.OutOfMemoryError):  # which says nothing about the kernels
+    if isinstance(error, torch.OutOfMemoryError):  # That says nothing about the kernels.
         raise error
     return f"the {family} kernels failed their check on {device}: {error}" if error else None
 

@@ -24,7 +24,7 @@ Options = tuple[Any, ...]
 Signature = Sequence[tuple[Sequence[Sequence[int]], torch.dtype]]
 Gradients = Sequence[Tensor | None]
 
-# In the order of csrc/score_problems.h.
+# These follow the order of csrc/score_problems.h.
 DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 _LIBRARY = torch.library.Library("fastcal", "DEF")
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -77,7 +77,7 @@ def kernels_for(
         context = torch.get_num_threads(), 0, 0, _allocate, report, *library
         return _extension.kernels["cpu"], context
     device = tensor.device
-    if device.type not in _extension.kernels:  # a program that was exported elsewhere
+    if device.type not in _extension.kernels:  # The program was exported on another machine.
         raise RuntimeError(f"this op needs fastcal's kernels, but {why_no_kernels(device.type)}")
     stream = torch.cuda.current_stream(device).cuda_stream
     allocate = functools.partial(_allocate, device=device)
@@ -314,7 +314,7 @@ class _FusedGradient(torch.autograd.Function):
 
 
 def _aliases(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """New nodes, so that a tensor given twice, or made from another input, is counted once."""
+    """Makes new autograd nodes, so that an input given twice, or made from another, counts once."""
     return [tensor.view_as(tensor) for tensor in tensors]
 
 

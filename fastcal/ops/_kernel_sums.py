@@ -17,8 +17,8 @@ class Sums(NamedTuple):
     """Sums over j != i, in float64, of the term k(z_i, z_j) <v_i, v_j>."""
 
     terms: Tensor  # [B]
-    squares: Tensor  # [B], of the terms' squares
-    smoothed: Tensor  # [B, N, D], of k(z_i, z_j) v_j for each i
+    squares: Tensor  # [B]: the sums of the terms' squares
+    smoothed: Tensor  # [B, N, D]: for each i, the sum of k(z_i, z_j) v_j
 
 
 def _describe(points: Tensor) -> tuple[object, ...]:

@@ -16,7 +16,7 @@ from fastcal._core import (
 from fastcal.ops._fused import is_readable
 from fastcal.reference import nll, not_probabilities
 
-_NO_CLASS = 2**62  # stands for a float label that is not whole
+_NO_CLASS = 2**62  # It stands for a float label that is not whole.
 
 
 def move_classes_last(
@@ -32,7 +32,7 @@ def move_classes_last(
 
 
 def classes_last(name: str, scores: Tensor, labels: Tensor | None, class_dim: int | None) -> Tensor:
-    """The same in float32 or float64."""
+    """Does as ``move_classes_last``, and converts to float32 or float64."""
     return computable(move_classes_last(name, scores, labels, class_dim))[0]
 
 

@@ -8,9 +8,9 @@ from torch import Tensor, mm
 from fastcal.ops._backend import selection, warn_once
 from fastcal.ops._first_use import fault
 
-_MAX_FUSED_CLASSES = 128  # as in csrc/cuda/product_sum.cuh
+_MAX_FUSED_CLASSES = 128  # It must match csrc/cuda/product_sum.cuh.
 
-# An address, a shape and strides.
+# A matrix is an address, a shape and strides.
 Matrix = tuple[int, tuple[int, int], tuple[int, int]]
 
 

@@ -30,8 +30,8 @@ from fastcal.reference import RowStats
 # The logits in a tile, and its rows if the classes can fill it. A CPU's tile stays in cache, and a
 # GPU's makes products that are large enough to run at full speed.
 _TILES = {"cpu": (2**21, 1024), "cuda": (2**27, 8192)}
-_ALIGNMENT = 16  # of a tile's rows, in logits; tensor cores are slow without it
-_CARRIED = 8  # the doubles in a CarriedRow
+_ALIGNMENT = 16  # A tile's rows are a multiple of so many logits, or tensor cores are slow.
+_CARRIED = 8  # A CarriedRow holds so many doubles.
 
 
 class _Options(NamedTuple):
@@ -145,7 +145,7 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor, scale: float) -> No
 
 
 def _differentiable(inputs: Sequence[Tensor], wanted: int, *_: Any) -> list[Tensor]:
-    """An input that needs no gradient, such as a frozen weight, gets an empty one."""
+    """Returns the inputs, with an empty tensor for any that needs no gradient."""
     return [x if wanted >> place & 1 else x.new_empty(0) for place, x in enumerate(inputs[:-1])]
 
 
@@ -280,7 +280,8 @@ def linear_row_stats(
     """
     tensors = _checked_layer(hidden, weight, bias)
     labels = class_indices(labels, "hidden", hidden, len(weight), ignore_index)
-    factor = functools.partial(check_number, low=1e-15, high=1e15)  # so float32 holds a ratio
+    # Within these bounds, float32 holds the ratio of two factors.
+    factor = functools.partial(check_number, low=1e-15, high=1e15)
     numbers = factor("temperature", temperature), factor("logit_scale", logit_scale)
     cap = 0.0 if softcap is None else factor("softcap", softcap)
     wanted = sum(1 << place for place, tensor in enumerate(tensors) if tensor.requires_grad)

@@ -29,13 +29,17 @@ def mmce_loss(
     w_i w_j exp(-|f_i - f_j| / bandwidth), and w = (o - f) / n.
 
     From Kumar, Sarawagi and Jain, "Trainable Calibration Measures for Neural Networks from Kernel
-    Mean Embeddings". Other arguments and errors are those of :func:`smmd_loss`.
+    Mean Embeddings". It raises where :func:`smmd_loss` does.
 
     Args:
+        probs: Probabilities [..., C].
+        labels: Class indices [...].
         weighted: Takes n as the number of right rows for a right row and of wrong rows for a wrong
             one, and M^2 as 0 if either is missing. This form is not 0 for a calibrated model. The
             authors' code divides by those counts twice, so its multipliers do not carry over.
         squared: Returns M^2 itself.
+        bandwidth: The width of the Laplacian kernel, above 0.
+        class_dim, ignore_index, max_work: As in :func:`smmd_loss`.
 
     Returns:
         A scalar of at least 0.

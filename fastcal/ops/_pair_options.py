@@ -7,13 +7,13 @@ from torch import Tensor
 from fastcal._core import check_floats, check_number
 from fastcal.ops._fused import is_readable
 
-# In the order of csrc/pair_problems.h.
+# These follow the order of csrc/pair_problems.h.
 LEVELS = ("canonical", "top_label", "marginal")
 KERNELS = ("rbf", "laplacian", "manhattan_laplacian")
 DISTANCES = ("euclidean", "manhattan")
-LOSS_KERNELS = KERNELS[:2]  # those with a gradient
+LOSS_KERNELS = KERNELS[:2]  # Only these have a gradient.
 
-MAX_WORK = 1e12  # pairs times columns: a few minutes on two cores
+MAX_WORK = 1e12  # So many pairs times columns take a few minutes on two cores.
 
 
 def check_bandwidth(bandwidth: str | float | Tensor) -> None:

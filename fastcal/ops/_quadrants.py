@@ -14,7 +14,8 @@ def quadrant_sums(above: Tensor, residuals: Tensor, weights: Tensor, bin_sizes: 
     A gap is the sum over bins of |the sum of residuals|, and a size the sum of weights. The rows
     of ``above``, which is [N, D] booleans, are in order of their bins.
     """
-    if not residuals.is_cpu or runs_on_twin(residuals):  # the twin is a few matrix products
+    # The twin is a few matrix products, which suit a GPU.
+    if not residuals.is_cpu or runs_on_twin(residuals):
         return reference.quadrant_sums(above, residuals, weights, bin_sizes)
     features = above.shape[1]
     sums = residuals.new_zeros(2, features, features, 2, 2, dtype=torch.float64)

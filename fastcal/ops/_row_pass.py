@@ -10,7 +10,7 @@ from fastcal import reference
 from fastcal._core import LateProgress, Predictions
 from fastcal.ops._fused import DTYPES, address, has_kernels, kernels_for
 
-# In the orders of csrc/score_problems.h.
+# These follow the order of csrc/score_problems.h.
 _LOGITS, _PROBS, _TEMPERED_PROBS = range(3)
 _FIELD_NAMES = "nll confidence entropy brier predicted maximum rest squares mean variance margin"
 _FIELDS = {name: index for index, name in enumerate(_FIELD_NAMES.split())}
@@ -39,7 +39,10 @@ def describe_rows(
     ignore_index: int = -1,
     span: tuple[int, int, int] | None = None,
 ) -> tuple[Any, ...]:
-    """The Rows of csrc/score_problems.h, which point into ``alive``. By default they are whole."""
+    """Returns the Rows of csrc/score_problems.h, which point into ``alive``.
+
+    Without a ``span`` of classes, the rows are whole.
+    """
     positive_only = rows.scores.shape[-1] < rows.classes
     scores = rows.scores.expand(*rows.scores.shape[:-1], 2) if positive_only else rows.scores
     reading = _LOGITS if rows.from_logits else _TEMPERED_PROBS if inverse_temperature else _PROBS

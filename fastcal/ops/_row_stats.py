@@ -36,7 +36,7 @@ def new_fields(names: Sequence[str], like: Tensor, shape: Sequence[int]) -> Tens
 
 
 def describe_outputs(result: Tensor, state: Tensor | None) -> tuple[bool, list[tuple[int, int]]]:
-    """The RowOutputs that fill both, but for the state's copy of ``predicted``."""
+    """Returns the RowOutputs that fill ``result`` and ``state``, but the latter's ``predicted``."""
     is_double, fields = describe_fields(RowStats._fields, result)
     return is_double, fields + ([] if state is None else describe_fields(SAVED, state)[1][1:])
 
@@ -79,7 +79,7 @@ def _backward(
     inputs: Sequence[Tensor], state: Tensor | None, upstream: Tensor, *options: Any
 ) -> list[Tensor]:
     with_state, axis, *others = options
-    if not with_state:  # the program was traced, or exported from inputs that needed no gradient
+    if not with_state:  # The program was traced, or exported from inputs that needed no gradient.
         state = _forward(inputs, True, axis, *others)[1]
     assert state is not None
     gradient = inputs[0].new_empty(inputs[0].shape)
@@ -159,7 +159,7 @@ def row_stats(
         logits = two_columns(logits.squeeze(axis), True).movedim(-1, axis)
     classes_last = logits.movedim(axis, -1)
     labels = class_indices(labels, "logits", classes_last, classes_last.shape[-1], ignore_index)
-    if classes_last.stride(-1) == 1:  # the gradient then has the layout of the logits
+    if classes_last.stride(-1) == 1:  # The gradient then has the layout of the logits.
         logits, axis = classes_last, logits.ndim - 1
     with_state = logits.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
     return as_row_stats(row_stats_op([logits, labels], with_state, axis, temperature, ignore_index))

@@ -19,7 +19,7 @@ from fastcal.ops._smmd import smmd_loss
 from fastcal.ops._tally import class_tally, new_sums, tally
 from fastcal.ops._uniform import draw_uniform
 
-_TOLERANCE = 1e-4  # of the largest value; rounding is a hundred times less
+_TOLERANCE = 1e-4  # This is a share of the largest value. Rounding errors are a hundred times less.
 
 
 def _logits(rows: int, classes: int) -> tuple[Tensor, Tensor]:
@@ -35,7 +35,7 @@ def _outputs(op: Callable[..., Tensor], inputs: list[Tensor]) -> list[Tensor]:
     if not value.requires_grad:
         return [value]
     upstream = torch.linspace(1, 2, value.numel(), dtype=value.dtype).view(value.shape)
-    total = (value * upstream.to(value.device)).sum()  # grad_outputs would import SymPy
+    total = (value * upstream.to(value.device)).sum()  # Passing grad_outputs would import SymPy.
     return [value.detach(), *torch.autograd.grad(total, floats)]
 
 
@@ -51,7 +51,8 @@ def _compare(name: str, op: Callable[..., Tensor], device: torch.device, *inputs
 
 
 def _check_cdf(device: torch.device) -> None:
-    for rows, classes in (70, 5), (30, 100), (2, 2101):  # one block, several, and rows in parts
+    # These take one block, several blocks, and rows in parts.
+    for rows, classes in (70, 5), (30, 100), (2, 2101):
         raw, labels = _logits(rows, 3 * classes)
         theta, sigma, kappa = raw.chunk(3, 1)
         params = theta, sigma.sigmoid() + 0.5, kappa.sigmoid() + 0.5

@@ -43,7 +43,7 @@ from fastcal.ops._pair_options import (
 
 
 def _optional(inputs: Sequence[Tensor]) -> tuple[Tensor | None, Tensor | None]:
-    """The bandwidth and the soft labels."""
+    """Returns the bandwidth and the soft labels among the inputs, or None for each."""
     by_axes = {tensor.ndim: tensor for tensor in inputs[2:]}
     return by_axes.get(0), by_axes.get(2)
 
@@ -60,7 +60,7 @@ def _signature(inputs: Sequence[Tensor], *options: Any) -> Signature:
 def _allocate(
     inputs: Sequence[Tensor], with_gradient: bool, *options: Any
 ) -> tuple[Tensor, Tensor | None]:
-    """In float16 the gradient would underflow before a loss scale could reach it."""
+    """Allocates in float32 at least: in float16 the gradient underflows before any loss scale."""
     loss = inputs[0].new_empty((), dtype=computed_in(inputs[0]))
     return loss, loss.new_empty(inputs[0].shape) if with_gradient else None
 
@@ -69,7 +69,7 @@ def _pair_work(probs: Tensor, labels: Tensor, level: str, ignore_index: int, lim
     rows, classes = probs.shape
     if classes <= 2 or level != "canonical":
         return 0
-    if probs.is_cpu and rows * rows * classes > limit:  # a GPU also visits the ignored rows
+    if probs.is_cpu and rows * rows * classes > limit:  # Only a CPU skips the ignored rows.
         rows = int((labels != ignore_index).sum())
     return rows * (rows - 1) // 2 * classes
 
@@ -131,7 +131,7 @@ def _bandwidth_inputs(bandwidth: str | float | Tensor, probs: Tensor) -> list[Te
     if isinstance(bandwidth, Tensor):
         if bandwidth.device == probs.device or not is_readable(bandwidth):
             return [bandwidth.detach().reshape(()).to(probs.device, dtype)]
-        bandwidth = bandwidth.item()  # a copy to the GPU would wait for it
+        bandwidth = bandwidth.item()  # A copy to the GPU would wait for it.
     return [probs.new_full((), bandwidth, dtype=dtype)]
 
 

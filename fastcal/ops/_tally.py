@@ -28,7 +28,7 @@ def _describe_sums(sums: Tensor) -> tuple[Any, ...]:
 def _counted(
     sums: Tensor, weights: Tensor | None, counts: Tensor, add: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
-    """The squares and rows of counted observations are plain sums under other weights."""
+    """Tallies counted rows in three passes, since their squares and numbers need other weights."""
     weights = counts if weights is None else weights
     counts = counts.where(weights != 0, 0)
     plain, squares, rows = (
@@ -63,9 +63,9 @@ def tally(sums: Tensor, pairs: Pairs, sets: Tensor | None = None) -> Tensor:
 
 
 def class_tally(sums: Tensor, rows: Predictions) -> Tensor:
-    """The same for each class's probability, as a set of its own, in one read of the scores.
+    """Does as ``tally`` for each class's probability, in one read of the scores.
 
-    The rows need the statistics ``maximum`` and ``confidence``.
+    Each class is a set of its own. The rows need the statistics ``maximum`` and ``confidence``.
     """
     if rows.counts is not None and sums.shape[-1] > 2:
         single = rows.replace(counts=None)

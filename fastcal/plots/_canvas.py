@@ -10,7 +10,7 @@ from fastcal._core import shortened, visible
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GUIDE = "0.55"  # the grey of lines that are not data
+GUIDE = "0.55"  # Lines that are not data have this grey.
 
 
 def load(module: str) -> Any:
@@ -28,7 +28,7 @@ def load(module: str) -> Any:
 
 
 def axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
-    """Call it after the checks, so that bad input leaves no empty figure behind."""
+    """Returns ``ax`` or new axes. Call it after the checks, so bad input leaves no empty figure."""
     if ax is None:
         return load("pyplot").subplots(figsize=size, layout="constrained")[1]
     if not isinstance(ax, load("axes").Axes):
@@ -37,13 +37,13 @@ def axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
 
 
 def plain(name: object, most: int = 48) -> str:
-    """matplotlib would typeset what is between dollar signs, and hide a name that opens with _."""
+    """Escapes a name, of which matplotlib would typeset $...$, or which it would hide for a _."""
     text = shortened(visible(name), most).replace("$", r"\$")
     return f"\u200b{text}" if text.startswith("_") or not text else text
 
 
 def plain_style() -> AbstractContextManager[Any]:
-    """Text that is made within reads `plain` names rightly, whatever the user's settings."""
+    """Makes text within the block show `plain` names rightly, whatever the user's settings."""
     load("axes")
     return import_module("matplotlib").rc_context({"text.usetex": False, "text.parse_math": True})
 
@@ -60,7 +60,7 @@ def diagonal(ax: "Axes") -> None:
 
 
 def places(argument: str, chosen: Sequence[Any], names: list[Any]) -> list[int]:
-    """Where each of the chosen is among the names."""
+    """Returns the index of each chosen name among ``names``."""
     if isinstance(chosen, str) or not hasattr(chosen, "__len__"):
         raise TypeError(f"{argument} must be a list of names, got {chosen!r}")
     for name in chosen:

@@ -13,12 +13,19 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
 
-_POINTS = 200  # even, since at exactly 1/2 a loss such as MAE has no one minimiser
-_REACH, _TRIALS, _ZOOMS = 30.0, 121, 5  # of the search over logits
+_POINTS = 200  # It is even, since at exactly 1/2 a loss such as MAE has no one minimiser.
+_REACH, _TRIALS, _ZOOMS = 30.0, 121, 5  # These set the search over logits.
 
 
 class DistortionCurve(NamedTuple):
-    """For each ``true`` probability, the ``learnt`` one, and what Psi makes of that."""
+    """What :func:`distortion_curve` drew.
+
+    Attributes:
+        ax, lines: The axes, and the curves in them.
+        true: The true probabilities.
+        learnt: The forecast that minimises the expected loss at each.
+        corrected: That forecast after Psi, or None if it was not drawn.
+    """
 
     ax: "Axes"
     true: Array
@@ -32,7 +39,7 @@ def _two_logits(margins: Tensor) -> Tensor:
 
 
 def _best_margins(loss: Loss, true: Tensor) -> Tensor:
-    """By ever finer grids, since the expected loss need not be convex."""
+    """Finds the logit of least expected loss on ever finer grids, since it need not be convex."""
     best, reach = torch.zeros_like(true), _REACH
     for _ in range(_ZOOMS):
         margins = best[:, None] + torch.linspace(-reach, reach, _TRIALS).to(true)
@@ -55,14 +62,23 @@ def distortion_curve(
 ) -> DistortionCurve:
     """The forecast of two classes that minimises the expected loss, against the true probability.
 
-    A proper loss is on the diagonal, and Psi puts a calm one back on it. A second call with the
-    same ``ax`` adds another loss. After Bao and Charoenphakdee, "Calm Composite Losses".
+    A proper loss is on the diagonal, and Psi puts a calm one back on it. After Bao and
+    Charoenphakdee, "Calm Composite Losses".
 
     Args:
         loss: A local loss of :mod:`fastcal.losses`, or ``BrierLoss``. What the others learn is not
             the minimiser of a continuous function of one row's probabilities.
+        ax: The axes to draw in; by default a new figure's. A second call adds another loss.
         psi: Whether to draw the forecast after Psi too, if the loss has one.
         label: Its name in the legend.
+
+    Returns:
+        A :class:`DistortionCurve`.
+
+    Example:
+        >>> curve = fastcal.plots.distortion_curve(fastcal.losses.FocalLoss())
+        >>> bool(abs(curve.corrected - curve.true).max() < 1e-3)
+        True
     """
     check_flag("psi", psi)
     if not isinstance(loss, (Local, BrierLoss)):

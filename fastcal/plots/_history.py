@@ -22,7 +22,13 @@ _NAMES = {
 
 
 class TrainingHistory(NamedTuple):
-    """``lines`` is by key of the history. ``best_epoch`` is marked on each, unless it is None."""
+    """What :func:`training_history` drew.
+
+    Attributes:
+        ax: The axes.
+        lines: The curve of each key of the history.
+        best_epoch: The epoch that is marked on each curve, or None.
+    """
 
     ax: "Axes"
     lines: dict[str, "Line2D"]
@@ -50,13 +56,20 @@ def training_history(
 ) -> TrainingHistory:
     """Scores against the epoch, with a dot at the epoch whose weights were kept.
 
-    A second call with the same ``ax`` adds another run.
-
     Args:
         history: A fitted ``Trainer`` or ``TabularClassifier``, or its history. In a bare history,
             the epoch with the least ``val_nll`` is marked.
-        keys: Of the history. By default ``"train_loss"``, and ``"val_nll"`` if it is there.
+        ax: The axes to draw in; by default a new figure's. A second call adds another run.
+        keys: The scores to draw. By default ``"train_loss"``, and ``"val_nll"`` if it is there.
         label: The run's name in the legend.
+
+    Returns:
+        A :class:`TrainingHistory`.
+
+    Example:
+        >>> history = [{"epoch": 1, "val_nll": 0.5}, {"epoch": 2, "val_nll": 0.6}]
+        >>> fastcal.plots.training_history(history, keys=["val_nll"]).best_epoch
+        1
     """
     epochs = _epochs(history)
     known = list(dict.fromkeys(key for epoch in epochs for key in epoch if key != "epoch"))

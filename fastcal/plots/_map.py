@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _HEIGHT = math.sqrt(3) / 2
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, _HEIGHT]])
-_PANEL = np.array([1.2, 1.2])  # a triangle with its labels
+_PANEL = np.array([1.2, 1.2])  # This is the size of a triangle with its labels.
 _NAME_SPOTS = (
     (0, -0.025, "left", "top"),
     (1, -0.025, "right", "top"),
@@ -39,11 +39,18 @@ _NAME_SPOTS = (
 _ARROWS: dict[str, Any] = {"color": "C0", "units": "xy", "width": 0.004, "headwidth": 6}
 _ARROWS |= {"headlength": 8, "headaxislength": 7, "angles": "xy", "scale_units": "xy", "scale": 1}
 _FINE_STEPS, _MOST_STEPS = 120, 100
-_MARGIN = 1e-3  # off the edges, where a logit would be infinite
+_MARGIN = 1e-3  # Points stay off the edges, where a logit would be infinite.
 
 
 class CalibrationMap(NamedTuple):
-    """Each arrow goes from a row of ``probs`` [N, 3] to that of ``calibrated``."""
+    """What :func:`calibration_map` drew.
+
+    Attributes:
+        ax: The axes.
+        probs, calibrated: Where the arrows start and end, as probabilities [N, 3].
+        arrows: Their artist, or None.
+        contours: The artist of each class's contours.
+    """
 
     ax: "Axes"
     probs: Array
@@ -62,7 +69,7 @@ def _inside(probs: Array, margin: float) -> Array:
 
 
 def _as_function(calibrator: Any) -> tuple[Callable[[Array], Data], list[Any]]:
-    """From probabilities to probabilities, and the names of the classes."""
+    """Returns a function from probabilities to calibrated ones, and the names of the classes."""
     if isinstance(calibrator, CalibratedClassifier):
         check_is_fitted(calibrator)
         return _as_function(calibrator.calibrator_)[0], calibrator.classes_.tolist()
@@ -73,7 +80,7 @@ def _as_function(calibrator: Any) -> tuple[Callable[[Array], Data], list[Any]]:
                 f"calibrator must map scores, but {type(calibrator).__name__} reads features"
             )
         calibrator = copy.copy(calibrator)
-        calibrator._class_dim_ = None  # the points are rows, whatever the axis of the fit
+        calibrator._class_dim_ = None  # The points are rows, whatever the axis of the fit.
     function = getattr(calibrator, "predict_proba", calibrator)
     if not callable(function):
         raise TypeError(
@@ -98,7 +105,7 @@ def _apply(function: Callable[[Array], Data], probs: Array) -> Array:
 
 
 def _origins(ax: "Axes", panels: int) -> Array:
-    """In as many columns as let the triangles be largest."""
+    """Returns the panels' origins, in the number of columns that makes the triangles largest."""
     box = np.array([ax.bbox.width, ax.bbox.height])
     columns = max(
         (count for count in range(1, panels + 1) if panels % count == 0),
@@ -133,11 +140,19 @@ def calibration_map(
         calibrator: A fitted one, or anything else with ``predict_proba``, or a function. The last
             two get probabilities as an array [N, 3]. One of fastcal's that was fitted on logits
             gets their logs.
+        ax: The axes to draw in; by default a new figure's.
         arrows: Whether to draw them. They are to scale.
         contours: Whether to draw them, or the classes to draw them for.
-        steps: Between the arrows along a side.
-        classes: The three names, or a mapping from 0, 1 and 2 to them, if not
-            the calibrator's own.
+        steps: The number of steps between the arrows along a side.
+        classes: The three names, or a mapping from 0, 1 and 2 to them, if not the calibrator's own.
+
+    Returns:
+        A :class:`CalibrationMap`.
+
+    Example:
+        >>> drawn = fastcal.plots.calibration_map(lambda p: (p + 1) / 4, contours=False)
+        >>> drawn.calibrated.shape[1]
+        3
     """
     check_flag("arrows", arrows)
     if check_integer("steps", steps, 1) > _MOST_STEPS:
@@ -172,7 +187,7 @@ def calibration_map(
             filled = ax.tricontourf(x, y, surface[:, index], np.linspace(0, 1, 11), cmap="viridis")
             drawn[names[index]] = filled
             _triangle(ax, origin, names, f"Output for {plain(names[index], 20)}")
-        if outputs:  # within the box of ax, like all else
+        if outputs:  # The colour bar stays within the box of ax, like all else.
             right, middle = origins[:, 0].max() + 1.08, origins[:, 1].mean() + _HEIGHT / 2
             bar = ax.inset_axes((right, middle - 0.35, 0.04, 0.7), transform=ax.transData)
             ax.figure.colorbar(filled, cax=bar, ticks=[0, 0.5, 1]).ax.tick_params(labelsize="small")

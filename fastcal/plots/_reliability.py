@@ -28,11 +28,18 @@ if TYPE_CHECKING:
     from matplotlib.lines import Line2D
 
 _STYLES = ("-", "--", "-.", ":")
-_BOTTOM, _TOP, _COUNTS_TOP = -0.28, 1.02, -0.06  # the histogram takes the strip under 0
+_BOTTOM, _TOP, _COUNTS_TOP = -0.28, 1.02, -0.06  # The histogram takes the strip under 0.
 
 
 class ReliabilityCurve(NamedTuple):
-    """The points of one curve, its rows in the histogram's bins, and its artists."""
+    """One curve of a :class:`ReliabilityDiagram`.
+
+    Attributes:
+        forecast, frequency: Its points.
+        low, high: The ends of each frequency's interval.
+        counts: Its rows in each of the histogram's bins.
+        line, interval: Its artists. The second is None if no intervals were drawn.
+    """
 
     forecast: Array
     frequency: Array
@@ -44,7 +51,13 @@ class ReliabilityCurve(NamedTuple):
 
 
 class ReliabilityDiagram(NamedTuple):
-    """``curves`` is by model, class or group; by (model, class or group); or has the key None."""
+    """What :func:`reliability_diagram` drew.
+
+    Attributes:
+        ax, histogram_ax: The axes of the curves, and those of the histogram or None.
+        curves: A :class:`ReliabilityCurve` for each model, class or group, or for each pair of a
+            model and one of the others. A lone curve has the key None.
+    """
 
     ax: "Axes"
     histogram_ax: "Axes | None"
@@ -56,7 +69,7 @@ def _histogram_axes(ax: "Axes") -> Any:
 
 
 def _add_histogram_axes(ax: "Axes") -> "Axes":
-    """Inside the box of ``ax``, so that it fits any layout that the caller has."""
+    """Adds the histogram's axes inside the box of ``ax``, so that they fit any layout."""
     height = (_COUNTS_TOP - _BOTTOM) / (_TOP - _BOTTOM)
     strip = ax.inset_axes((0, 0, 1, height), sharex=ax, label="histogram", yscale="log")
     strip.tick_params(bottom=False, labelbottom=False, labelsize="x-small")
@@ -84,7 +97,8 @@ def _table(
 ) -> metrics.ReliabilityBins:
     if binning is None and end is not None:
         bins, binning = rare_bins(next(rows.pairs("positive")), bins), "mass"
-    rows = rows.replace(clusters=None) if rows.units == 1 else rows  # the metric would refuse it
+    # The metric would refuse a single cluster.
+    rows = rows.replace(clusters=None) if rows.units == 1 else rows
     return metrics.reliability_bins(
         rows, rows.labels, bins=bins, binning=binning or "width", confidence=confidence
     )
@@ -93,7 +107,7 @@ def _table(
 def _view(
     level: str, ends: list[int | None], tables: list[metrics.ReliabilityBins], earlier: View | None
 ) -> View:
-    """The corner that rare events crowd into, as far as any point of the curves lies from it."""
+    """Chooses the corner that rare events crowd into, large enough for every point of a curve."""
     found = set(ends) - {None} if level == "positive" else set(ends)
     end = earlier.end if earlier else found.pop() if len(found) == 1 else None
     if end is None:
@@ -116,7 +130,7 @@ def _draw(
     ax: "Axes", points: tuple[Array, ...], view: View, smooth: bool, intervals: bool, **style: Any
 ) -> tuple["Line2D", "Collection | None"]:
     forecast, frequency, low, high = points
-    is_band = smooth and np.ptp(view.places(forecast)) > 0.005  # a constant forecast is one point
+    is_band = smooth and np.ptp(view.places(forecast)) > 0.005  # A constant forecast is one point.
     (line,) = ax.plot(forecast, frequency, marker="" if is_band else "o", markersize=4, **style)
     if not intervals:
         return line, None
@@ -129,7 +143,7 @@ def _draw(
 
 def _draw_counts(strip: "Axes", counts: Array, view: View, line: "Line2D", opacity: float) -> None:
     strip.stairs(
-        np.maximum(counts, 0.1),  # an empty bin is under the log axis
+        np.maximum(counts, 0.1),  # An empty bin lies under the log axis.
         view.shares(width_edges(len(counts))),
         baseline=0.1,
         fill=True,
@@ -142,7 +156,7 @@ def _draw_counts(strip: "Axes", counts: Array, view: View, line: "Line2D", opaci
 
 
 def _legend(ax: "Axes", view: View, title: str | None) -> None:
-    """In the corner that the curves keep further from. matplotlib's best may be the histogram."""
+    """Puts the legend in the corner far from the curves. matplotlib's best may be the histogram."""
     gaps = np.concatenate([np.diff(np.asarray(line.get_xydata())).ravel() for line in ax.lines])
     corner = "upper left" if np.nanmax(gaps) <= -np.nanmin(gaps) else "lower right"
     square = load("transforms").Bbox(view.shares(np.array([[-0.02, -0.02], [1.02, _TOP]])))
@@ -173,10 +187,10 @@ def reliability_diagram(
 ) -> ReliabilityDiagram:
     """How often a forecast came true, against the forecast. A calibrated model is on the diagonal.
 
-    A second call with the same ``ax`` adds to the diagram.
-
     Args:
         probs: Scores, as the metrics take them; or a mapping from names to several models' scores.
+        labels: As the metrics take them.
+        ax: The axes to draw in; by default a new figure's. A second call adds to the diagram.
         level: As in :func:`fastcal.metrics.ece`. ``"marginal"`` draws a curve for each class.
         groups: A name for each row, to draw a curve for each group.
         only: The classes or groups to draw. By default all of up to ten, and otherwise the five
@@ -190,9 +204,17 @@ def reliability_diagram(
         confidence: Of the interval at each point, or None for no intervals.
         histogram: Whether to count the rows, on a log scale under the curves.
         from_logits: One flag for all models, or a mapping with those that differ from False.
-        class_dim: The axis of the classes; by default the last.
+        sample_weight, counts, clusters, class_dim, ignore_index: As in the metrics.
         classes: The label of each column; or for labels 0 to C - 1, a mapping to the names to show,
             such as a model's ``id2label``.
+
+    Returns:
+        A :class:`ReliabilityDiagram`.
+
+    Example:
+        >>> diagram = fastcal.plots.reliability_diagram([0.9] * 4, [1, 1, 1, 0])
+        >>> diagram.curves[None].frequency
+        array([0.75])
     """
     check_flag("smooth", smooth)
     check_flag("histogram", histogram)
@@ -232,7 +254,7 @@ def reliability_diagram(
         if smooth:
             along = View() if bandwidth else view
             points = smooth_curve(pairs, along, bandwidth or suited_bandwidth(pairs), coverage)
-        if rows.clusters is not None and rows.units == 1:  # one cluster shows none of its noise
+        if rows.clusters is not None and rows.units == 1:  # One cluster shows none of its noise.
             points = *points[:2], np.zeros_like(points[0]), np.ones_like(points[0])
         error = _error(rows, smooth, bins, binning)
         # A class or group keeps its colour from model to model, and a model its dashes.

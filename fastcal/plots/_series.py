@@ -22,19 +22,21 @@ _MOST_PARTS, _WORST_PARTS = 10, 5
 
 
 class Series(NamedTuple):
-    names: tuple[Any, ...]  # of the model if it has one, and then of the class or group if any
-    rows: Predictions  # of two classes, on the CPU: the forecast, and whether it came true
+    # They name the model if there is one, and then the class or group if any.
+    names: tuple[Any, ...]
+    # These have two classes and are on the CPU: the forecast, and whether it came true.
+    rows: Predictions
 
 
 class Selection(NamedTuple):
     series: list[Series]
     level: str
     positive_class: object
-    remark: str | None  # if some classes or groups were left out unasked
+    remark: str | None  # It says so if some classes or groups were left out unasked.
 
 
 def _on_host(events: Iterable[Pairs]) -> Iterator[Predictions]:
-    """Each as rows of two classes. They are of the same rows, whose weights are copied once."""
+    """Yields each event as rows of two classes on the CPU. Their shared weights are copied once."""
     shared: dict[str, Any] = {}
     for pairs in events:
         given = zip(Pairs._fields[2:], pairs[2:], strict=True)
@@ -48,7 +50,7 @@ def _read_models(
     from_logits: bool | Mapping[Any, bool],
     options: Options,
 ) -> tuple[dict[tuple[Any, ...], Predictions], list[Any]]:
-    """By name, and the names of their classes."""
+    """Returns each model's rows by its name, and the names of the classes."""
     given: dict[tuple[Any, ...], Any] = {(): probs}
     if isinstance(probs, Mapping):
         given = {(name,): scores for name, scores in probs.items()}

@@ -7,18 +7,18 @@ from fastcal.metrics import binomial_interval, group_totals, width_bins
 from fastcal.plots._view import View
 
 _CELLS, _POINTS = 2000, 201
-_COSTLY_POINTS, _REACH = 26, 4  # windows that read the rows anew, and how many widths they span
+_COSTLY_POINTS, _REACH = 26, 4  # So many windows read the rows anew, and each spans so many widths.
 
 
 def suited_bandwidth(pairs: Pairs) -> float:
-    """At the usual rate, N^(-1/5), counting a row as far as its outcome is uncertain."""
+    """Shrinks the bandwidth as N^(-1/5), counting a row as far as its outcome is uncertain."""
     variances = pairs.forecasts * (1 - pairs.forecasts)
     rows = max(4 * float(variances.sum() if pairs.counts is None else variances @ pairs.counts), 1)
     return min(max(0.3 * rows**-0.2, 0.02), 0.15)
 
 
 def _margins(pairs: Pairs, distances: Array, confidence: float) -> Array:
-    """From one window's frequency to each end of its interval, under weights or clusters."""
+    """Returns how far a window's interval reaches each way, under weights or clusters."""
     logs = (distances.min() ** 2 - distances**2) / 2
     near = as_tensor(logs > -(_REACH**2) / 2)
     weights = as_tensor(np.exp(logs)) * (1 if pairs.weights is None else pairs.weights)

@@ -13,17 +13,17 @@ if TYPE_CHECKING:
 
 
 class View(NamedTuple):
-    """All of it, or for a rare event the corner at ``end``, by square roots of the distance."""
+    """The unit square, or for a rare event the corner at ``end``, on axes of square roots."""
 
     end: int | None = None
-    largest: float = 1.0  # distance from that end
+    largest: float = 1.0  # This is the largest distance from that end.
 
     @property
     def _reach(self) -> float:
         return root_ticks(self.largest)[-1]
 
     def places(self, shares: Array) -> Array:
-        """Along an axis, from 0 to 1."""
+        """Returns where these shares lie along an axis, from 0 to 1."""
         if self.end is None:
             return shares
         distances = (np.asarray(shares) - self.end) / self._reach
@@ -36,7 +36,7 @@ class View(NamedTuple):
         return self.end + roots * np.abs(roots) * self._reach
 
     def show(self, ax: "Axes", across: list[float], up: list[float]) -> None:
-        """Between these places."""
+        """Sets the axes' scales and ticks, and limits them to the places ``across`` and ``up``."""
         _VIEWS[ax] = self
         if self.end is None:
             ax.set_yticks(np.linspace(0, 1, 6))
@@ -54,5 +54,5 @@ _VIEWS: "WeakKeyDictionary[Axes, View]" = WeakKeyDictionary()
 
 
 def earlier_view(ax: "Axes") -> View | None:
-    """That of a diagram which is still in these axes."""
+    """Returns the view of a diagram that is still in these axes, if there is one."""
     return _VIEWS.get(ax) if ax.lines else None

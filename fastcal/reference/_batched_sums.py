@@ -29,7 +29,7 @@ def _kernels(points: Tensor, rows: slice, kernel: str, bandwidth: float) -> Tens
 
 
 def medians(batch: Tensor, distance: str) -> Tensor:
-    """This one holds N^2 / 2 distances."""
+    """Returns each set's median nonzero distance. It holds N^2 / 2 distances at once."""
     found = batch.new_ones(len(batch), dtype=torch.float64)
     for index, points in enumerate(batch):
         slabs = (_distances(points, rows, distance).triu(rows.start + 1) for rows in _slabs(points))

@@ -27,7 +27,7 @@ def cdf_probs(family: str, *params: Tensor, t0: float | None = None) -> Tensor:
 
 
 def softmax_log_probs(logits: Tensor, scale: Tensor | None = None) -> Tensor:
-    """The two families without a CDF: softmax, and with a scale [..., 1] the Gumbel one."""
+    """Returns the log-softmax, or with a scale [..., 1] the Gumbel family's. Neither has a CDF."""
     if scale is not None:
         logits = logits / (scale * torch.where(scale > 0, 1, math.nan).to(scale.dtype))
     return logits.log_softmax(-1)
@@ -58,7 +58,7 @@ def head_params(family: str, raw: Tensor) -> list[Tensor]:
 
 
 def nll(log_probs: Tensor, labels: Tensor, reduction: str, ignore_index: int) -> Tensor:
-    """As ``F.nll_loss`` over the last axis, but NaN for a label that is no class."""
+    """Does as ``F.nll_loss`` over the last axis, but gives NaN for a label that is no class."""
     counted = labels != ignore_index
     known = (labels >= 0) & (labels < log_probs.shape[-1])
     picked = log_probs.gather(-1, torch.where(known, labels, 0).unsqueeze(-1)).squeeze(-1)
@@ -73,7 +73,7 @@ def nll(log_probs: Tensor, labels: Tensor, reduction: str, ignore_index: int) ->
 def head_nll(
     family: str, raw: Tensor, labels: Tensor, t0: float | None, reduction: str, ignore_index: int
 ) -> Tensor:
-    raw = torch.where((labels != ignore_index).unsqueeze(-1), raw, 0)  # an ignored row may be NaN
+    raw = torch.where((labels != ignore_index).unsqueeze(-1), raw, 0)  # An ignored row may be NaN.
     log_probs = cdf_log_probs(family, *head_params(family, raw), t0=t0)
     return nll(log_probs, labels, reduction, ignore_index)
 

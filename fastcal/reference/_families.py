@@ -14,8 +14,8 @@ class Family:
     params: tuple[str, ...]
     positive: tuple[bool, ...]
     t0: float
-    raw_bounds: tuple[float, float]  # on the logarithm of a positive parameter, in a head
-    log_cdf: Callable[..., Tensor]  # (*params, t0)
+    raw_bounds: tuple[float, float]  # In a head, these bound the logarithm of a positive parameter.
+    log_cdf: Callable[..., Tensor]  # It takes (*params, t0).
     t0_range: tuple[float, float] = (-math.inf, math.inf)
 
 
@@ -40,7 +40,7 @@ def ald_log_cdf(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float) -> Tenso
     def log_cdf(gap: Tensor) -> Tensor:
         d = math.sqrt(2) * gap / sigma
         past_mode = d > 0
-        log_odds = 2 * kappa.log()  # of lying below the mode
+        log_odds = 2 * kappa.log()  # These are the odds of lying below the mode.
         log_below = F.logsigmoid(log_odds) + torch.where(past_mode, 0, d) / kappa
         log_above = F.logsigmoid(-log_odds) - torch.where(past_mode, d, 1) * kappa
         return torch.where(past_mode, log1mexp(log_above), log_below)
@@ -49,7 +49,7 @@ def ald_log_cdf(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float) -> Tenso
 
 
 def _log_phi(z: Tensor) -> Tensor:
-    """As ``log_ndtr``, whose gradient loses all its digits far into the lower tail."""
+    """Replaces ``log_ndtr``, whose gradient loses all its digits far into the lower tail."""
     upper = z > 0
     below, above = torch.where(upper, 0, -z) / math.sqrt(2), torch.where(upper, z, 0) / math.sqrt(2)
     log_lower = (torch.special.erfcx(below) / 2).log() - below.square()
@@ -77,14 +77,14 @@ def weibull_log_cdf(scale: Tensor, shape: Tensor, t0: float) -> Tensor:
 
 
 def _log_cdf_of_hazard(log_hazard: Tensor) -> Tensor:
-    """log(1 - exp(-hazard)), which outside these bounds is the log hazard, or 0."""
+    """Returns log(1 - exp(-hazard)). Outside the bounds here, that is the log hazard or 0."""
     return torch.where(log_hazard < -37, log_hazard, log1mexp(-log_hazard.clamp(-37, 7).exp()))
 
 
 _LOCATION_SCALE, _BOUNDS = (False, True), (-9, 10)
-_POSITIVE_T0 = (1e-12, 1e12)  # so that its products with moderate parameters stay in float32
+_POSITIVE_T0 = (1e-12, 1e12)  # In this range, its products with moderate parameters fit float32.
 
-# In the order of csrc/math/families.h.
+# These follow the order of csrc/math/families.h.
 FAMILIES = {
     "ald": Family(("theta", "sigma", "kappa"), (False, True, True), 0.5, _BOUNDS, ald_log_cdf),
     "normal": Family(("mu", "sigma"), _LOCATION_SCALE, -1.0, _BOUNDS, normal_log_cdf),

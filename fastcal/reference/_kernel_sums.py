@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fastcal._core import class_axis
 
-MMCE_FLOOR = 1e-10  # keeps the root's gradient finite
+MMCE_FLOOR = 1e-10  # It keeps the root's gradient finite.
 
 
 def widest(values: Tensor) -> Tensor:
@@ -31,12 +31,12 @@ def distances_between(first: Tensor, second: Tensor) -> Tensor:
 
 
 def kernel_of(distances: Tensor, kernel: str) -> Tensor:
-    """Of distances in bandwidths."""
+    """Evaluates the kernel at distances that were divided by the bandwidth."""
     return torch.exp(-0.5 * distances.square() if kernel == "rbf" else -distances)
 
 
 def _median_distance(points: Tensor, counted: Tensor) -> Tensor:
-    """One for each set of points [..., N, D]."""
+    """Returns the median nonzero distance between counted points, for each set [..., N, D]."""
     distances = distances_between(points.detach(), points.detach())
     apart = ((distances > 0) & (counted[:, None] & counted).triu(1)).flatten(-2)
     ordered = F.pad(torch.where(apart, distances.flatten(-2), math.inf), (0, 1), value=math.inf)
@@ -123,7 +123,7 @@ def smmd_of_rows(
     bandwidth: str | float | Tensor,
     ignore_index: int,
 ) -> Tensor:
-    """Soft labels ``shares`` [N, C] replace the labels [N] of the rows that are not ignored."""
+    """Computes the SMMD of rows. Soft labels ``shares`` [N, C] replace the counted rows' labels."""
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
     classes = rows.shape[1]
     targets = labels[:, None] == torch.arange(classes, device=rows.device)
@@ -152,12 +152,12 @@ def smmd_of_rows(
         tau = given.to(points) / stretch
         valid = valid & (tau > 0) & tau.isfinite()
 
-    if kernel == "rbf":  # without the root, whose second derivative is lost at 0
+    if kernel == "rbf":  # It skips the root, whose second derivative is lost at 0.
         differences = (points[:, :, None] - points[:, None]) / tau[..., None]
         kernels = torch.exp(-0.5 * differences.square().sum(-1))
     else:
         kernels = kernel_of(distances_between(points, points) / tau, kernel)
-    # Not a matrix product, which autocast would run in half precision.
+    # This avoids a matrix product, which autocast would run in half precision.
     products = (residuals[:, :, None] * residuals[:, None]).sum(-1)
     total = widest(kernels * products * (counted[:, None] & counted).triu(1)).sum() / len(points)
     count = counted.sum()

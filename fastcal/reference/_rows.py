@@ -9,9 +9,9 @@ from torch import Tensor
 
 # What probabilities may be off by. csrc/math/row_fields.h has the same rules.
 _RANGE_SLACK = 1e-4
-_SUM_SLACK = 0.01  # enough for bfloat16
-_LOWEST_GAP = -1e4  # finite, so that a masked class adds 0 and not 0 times infinity
-LADDER = tuple(2 ** (rung / 2 - 7) for rung in range(28))  # inverse temperatures
+_SUM_SLACK = 0.01  # That is enough for bfloat16.
+_LOWEST_GAP = -1e4  # It is finite, so that a masked class adds 0 and not 0 times infinity.
+LADDER = tuple(2 ** (rung / 2 - 7) for rung in range(28))  # These are inverse temperatures.
 
 
 class RowStats(NamedTuple):
@@ -35,7 +35,7 @@ class RowStats(NamedTuple):
 def _are_probabilities(probs: Tensor) -> Tensor:
     miss = (probs.sum(-1) - 1).abs()
     adds_up = miss <= _SUM_SLACK
-    for scale in (1e2, 1e3, 1e4, 1e5):  # printed decimals can lose half a digit in every class
+    for scale in (1e2, 1e3, 1e4, 1e5):  # Printed decimals can lose half a digit in every class.
         units = probs * scale
         is_printed = ((units - units.round()).abs() <= 1e-6 * units).all(-1)
         adds_up |= is_printed & (miss <= min(0.501 * probs.shape[-1] / scale, 0.5))
@@ -99,6 +99,7 @@ def row_stats(
     class_dim: int | None = None,
     ignore_index: int = -100,
 ) -> RowStats:
+    """Return :func:`fastcal.row_stats` in plain PyTorch, with its arguments unchecked."""
     logits = logits.movedim(-1 if class_dim is None else class_dim, -1)
     fields = row_fields(logits, labels, ignore_index, 1 / temperature)
     fields["predicted"] = fields["predicted"].long()
@@ -116,6 +117,7 @@ def linear_row_stats(
     softcap: float | None = None,
     ignore_index: int = -100,
 ) -> RowStats:
+    """Return :func:`fastcal.linear_row_stats` in plain PyTorch, with its arguments unchecked."""
     hidden = hidden.masked_fill((labels == ignore_index)[..., None], 0)
     logits = logit_scale * F.linear(hidden, weight, bias)
     if softcap is not None:
@@ -134,9 +136,10 @@ def row_ladder(logits: Tensor) -> Tensor:
 
 
 def bin_indices(forecasts: Tensor, bins: int) -> Tensor:
-    """Bins of equal width for float64 forecasts: (a, b], with the outer two open-ended.
+    """Returns the bin of equal width of each float64 forecast.
 
-    A forecast that is an edge but for rounding, such as 0.2 in float32 or 1 - 0.7, is on it.
+    Bins are (a, b], and the outer two are open-ended. A forecast that is an edge but for rounding,
+    such as 0.2 in float32 or 1 - 0.7, is on it.
     """
     below = (forecasts * bins).nan_to_num_(0).clamp_(0, bins - 1).floor_()
     edge = below / bins

@@ -10,7 +10,7 @@ _OPTIMAL = 1
 
 
 class Plan(NamedTuple):
-    """A row goes only where its cost minus the cell's dual is least."""
+    """An optimal transport plan, in which a row goes only where cost minus dual is least."""
 
     shares: NDArray[Any]  # [parts], in order of their rows; a row's add up to 1
     cells: NDArray[Any]  # [parts]
@@ -18,7 +18,7 @@ class Plan(NamedTuple):
     duals: NDArray[Any]  # [k]
 
     def matrix(self) -> Any:
-        from scipy.sparse import csr_array  # here, so that importing the ops does not wait for it
+        from scipy.sparse import csr_array  # Importing the ops should not wait for SciPy.
 
         return csr_array(self[:3], shape=(len(self.starts) - 1, len(self.duals)))
 

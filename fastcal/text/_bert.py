@@ -49,7 +49,8 @@ class BertFeatures(nn.Module):
         if not isinstance(name, str | os.PathLike):
             raise TypeError(f"name must be a model's name or folder, got {type(name).__name__}")
         self.out_features = check_integer("out_features", out_features, 1)
-        max_length = check_integer("max_length", max_length, 3)  # [CLS], a word and [SEP]
+        # The shortest input is [CLS], a word and [SEP].
+        max_length = check_integer("max_length", max_length, 3)
         check_flag("freeze", freeze)
 
         # The small files come first, so that a model is refused before its weights are fetched.
@@ -75,8 +76,9 @@ class BertFeatures(nn.Module):
         # The pooler gets no gradient, and DistributedDataParallel would wait for one.
         if getattr(self.encoder, "pooler", None) is not None:
             self.encoder.pooler.requires_grad_(False)
-        self._pretrained = tuple(self.encoder.parameters())  # An adapter's are added later.
-        self.train()  # transformers loads in evaluation mode
+        # An adapter's weights are added later, and so are not among these.
+        self._pretrained = tuple(self.encoder.parameters())
+        self.train()  # transformers loads a model in evaluation mode.
 
     @property
     def max_learning_rate(self) -> float | None:

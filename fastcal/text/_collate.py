@@ -12,7 +12,7 @@ Tokens = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Collate:
-    """Apart from the backbone, so that a loader's workers are sent no weights."""
+    """Tokenises rows. It is apart from the backbone, so a loader's workers get no weights."""
 
     tokenizer: Any
     max_length: int
@@ -45,7 +45,7 @@ class Collate:
             self.tokenizer(
                 list(texts),
                 padding=True,
-                padding_side="right",  # so that [CLS] comes first in every row
+                padding_side="right",  # [CLS] must come first in every row.
                 truncation=True,
                 max_length=self.max_length,
                 return_tensors="pt",

@@ -32,7 +32,7 @@ _PROGRESS = ("earlier_fits", "earlier_epochs", "kept_in_eval_mode", "best_epoch"
 class Record:
     """What a fit has reached so far."""
 
-    earlier_fits: int  # of the same trainer; these two make each fit shuffle anew
+    earlier_fits: int  # The trainer's earlier fits and epochs make each fit shuffle anew.
     earlier_epochs: int
     kept_in_eval_mode: list[str]
     best_state: dict[str, Any]
@@ -40,7 +40,7 @@ class Record:
     history: list[dict[str, float]] = field(default_factory=list)
 
     def is_best(self, scores: dict[str, float]) -> bool:
-        """Without validation data, the latest epoch is."""
+        """Whether these scores are the best yet. Without validation data, the latest always are."""
         least = self.history[self.best_epoch - 1].get("val_nll") if self.best_epoch else math.inf
         return least is None or scores.get("val_nll", -math.inf) < least
 
@@ -50,7 +50,7 @@ class Record:
 
 
 class Checkpoint:
-    """Only the first rank touches the file, so the others need not see its disk."""
+    """A fit's checkpoint file. Only the first rank touches it, so the others need no such disk."""
 
     def __init__(
         self,
@@ -108,7 +108,8 @@ class Checkpoint:
         )
         with self._ranks.failing_together():
             if self._ranks.rank == 0:
-                is_latest = record.best_epoch == len(record.history)  # one copy will then do
+                # One copy of the weights will then do.
+                is_latest = record.best_epoch == len(record.history)
                 content = {
                     "model": self._model_facts,
                     "run": self._run_facts,
@@ -147,7 +148,7 @@ class Checkpoint:
         trial.unlink()
 
     def _with_versions(self, weights: dict[str, Any]) -> dict[str, Any]:
-        """Without the modules' versions, some would take their state for one of an old layout."""
+        """Adds the modules' versions, or some would take their state for an old layout's."""
         state: Any = collections.OrderedDict(weights)
         state._metadata = getattr(self._model.state_dict(), "_metadata", None)
         return state

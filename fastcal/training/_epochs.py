@@ -22,7 +22,7 @@ from fastcal.training._validation import validate
 
 
 class _NonFiniteInputError(RuntimeError, ValueError):
-    """Both a run that stopped and bad input."""
+    """Training stopped on a NaN in the inputs, so both kinds of error can catch it."""
 
 
 def takes_global_batch(model: Classifier) -> bool:
@@ -34,7 +34,7 @@ class Epochs:
     """Runs the epoch that follows those in ``record``. All ranks get the same scores or error."""
 
     model: Classifier
-    wrapped: nn.Module  # the same, maybe compiled or distributed
+    wrapped: nn.Module  # This is the model as it is called, maybe compiled or distributed.
     updates: Updates
     record: Record
     ranks: Ranks
@@ -66,7 +66,8 @@ class Epochs:
         # The last step has had no later loss to give it away.
         if not all(parameter.isfinite().all() for parameter in model.parameters()):
             raise self._stopped(f"a weight is not finite after epoch {self._epoch}")
-        ranks.copy_from_first(saved_buffers(model))  # the last batch has moved them apart
+        # The last batch has moved the ranks' buffers apart.
+        ranks.copy_from_first(saved_buffers(model))
         return {"train_loss": total / count, "learning_rate": learning_rate}
 
     def validate(self, select_anchor: bool) -> dict[str, float]:

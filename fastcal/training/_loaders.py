@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDa
 class Batch(NamedTuple):
     inputs: Any
     labels: Tensor
-    rows: int  # those that are not ignored
+    rows: int  # It counts the rows that are not ignored.
 
 
 def to_device(value: Any, device: torch.device) -> Any:
@@ -114,7 +114,7 @@ def own_generators(loader: Any) -> list[torch.Generator]:
 
 
 def restart_workers(loader: Any) -> None:
-    """Persistent workers hold random states that cannot be saved; new ones are seeded from ours."""
+    """Restarts persistent workers, whose random states cannot be saved, with seeds from ours."""
     if isinstance(loader, DataLoader) and loader.persistent_workers:
         loader._iterator = None
 

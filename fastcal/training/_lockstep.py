@@ -19,9 +19,9 @@ from fastcal.training._ranks import Ranks
 
 
 class Step(NamedTuple):
-    number: int  # from 1
+    number: int  # It counts from 1.
     batch: Batch
-    all_rows: int  # over the ranks
+    all_rows: int  # It counts the rows of all ranks.
 
 
 def steps(batches: Iterator[Batch], model: Classifier, ranks: Ranks) -> Iterator[Step]:
@@ -34,7 +34,7 @@ def steps(batches: Iterator[Batch], model: Classifier, ranks: Ranks) -> Iterator
         batch, error = None, None
         try:
             batch = next(batches, None)
-            if batch is not None:  # in the forward pass, a bad label would stop this rank alone
+            if batch is not None:  # In the forward pass, a bad label would stop this rank alone.
                 labels, classes = batch.labels, model.head.num_classes
                 class_indices(labels, "inputs", labels[..., None], classes, ignore_index)
                 latest = batch if labels.numel() else latest

@@ -12,7 +12,7 @@ from fastcal.training._ranks import Ranks
 
 
 def _is_sharded(model: nn.Module) -> bool:
-    """Both versions of FSDP mark their modules, and a DTensor has placements."""
+    """Whether FSDP has marked a module, or a parameter is a DTensor."""
     is_marked = any(getattr(m, "_is_fsdp_managed_module", False) for m in model.modules())
     return is_marked or any(hasattr(parameter, "placements") for parameter in model.parameters())
 
@@ -46,11 +46,11 @@ def synchronised(model: nn.Module, ranks: Ranks) -> Iterator[nn.Module]:
     try:
         yield parallel
     finally:
-        parallel._remove_autograd_hooks()  # or they would stay until garbage is collected
+        parallel._remove_autograd_hooks()  # They would otherwise stay until garbage is collected.
 
 
 def saved_buffers(model: nn.Module) -> Iterator[Tensor]:
-    """Running statistics and the like, but no caches, whose size may differ between ranks."""
+    """Yields the saved buffers, such as running statistics. Caches may differ between ranks."""
     for module in model.modules():
         for name, buffer in module.named_buffers(recurse=False):
             if name not in module._non_persistent_buffers_set:

@@ -63,14 +63,22 @@ def fit_natural_posterior(
         model: The classifier.
         train_loader: Yields ``(inputs, labels)``.
         val_loader: The same, to stop the second phase early.
-        warmup_epochs: Of the first phase; 0 skips it.
-        max_epochs: The most of the second.
-        finetune_epochs: Of the third, none by default; None is ``max_epochs``.
-        patience: As in :class:`fastcal.Trainer`, like the arguments after ``learning_rate``.
+        warmup_epochs: The epochs of the first phase; 0 skips it.
+        max_epochs: The most epochs of the second.
+        finetune_epochs: The epochs of the third, which is skipped by default. None is
+            ``max_epochs``.
         learning_rate: Adam's, in every phase.
+        patience, device, random_state, progress: As in :class:`fastcal.Trainer`.
 
     Returns:
         The trainer of each phase that ran, under ``"warmup"``, ``"joint"`` and ``"finetune"``.
+
+    Example:
+        >>> head = fastcal.nn.NaturalPosteriorHead(8, 3)
+        >>> model = fastcal.nn.Classifier(torch.nn.Linear(4, 8), head)
+        >>> batches = [(torch.randn(6, 4), torch.arange(6) % 3)]
+        >>> list(fastcal.fit_natural_posterior(model, batches, max_epochs=1))
+        ['warmup', 'joint']
     """
     if not isinstance(model, Classifier):
         raise TypeError(f"model must be a fastcal.nn.Classifier, got {type(model).__name__}")
@@ -109,6 +117,6 @@ def fit_natural_posterior(
         try:
             trainers[name] = trainer.fit(train_loader, validation)
         finally:
-            model.zero_grad()  # the flow's optimiser does not clear the latent layer's gradient
+            model.zero_grad()  # The flow's optimiser does not clear the latent layer's gradient.
             model.eval()
     return trainers

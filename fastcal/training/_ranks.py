@@ -18,7 +18,7 @@ def _under_torchrun() -> bool:
 
 
 def local_device(device: str | torch.device) -> torch.device:
-    """Under torchrun, a plain ``"cuda"`` is this process's own GPU."""
+    """Resolves a plain ``"cuda"``, which under torchrun is this process's own GPU."""
     device = torch.device(device)
     if device.type == "cuda" and device.index is None:
         index = int(os.environ["LOCAL_RANK"]) if _under_torchrun() else torch.cuda.current_device()
@@ -27,7 +27,7 @@ def local_device(device: str | torch.device) -> torch.device:
 
 
 def world(device: torch.device) -> Any:
-    """The group of all processes, started here if torchrun's script has not; or None."""
+    """Returns the group of all processes or None. Under torchrun, it starts a missing one."""
     if _under_torchrun() and not dist.is_initialized():
         dist.init_process_group(dist.get_default_backend_for_device(device))
         atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
@@ -35,7 +35,7 @@ def world(device: torch.device) -> Any:
 
 
 class Ranks:
-    """Every rank must call the same methods in the same order."""
+    """The processes of a fit. Every rank must call the same methods in the same order."""
 
     def __init__(self, group: Any, device: torch.device) -> None:
         self.group, self.rank, self.size, self._device = group, 0, 1, device
@@ -44,7 +44,7 @@ class Ranks:
             # NCCL sends objects through the current device, for as long as the group lives.
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            if "cpu:" in dist.get_backend_config(group):  # NCCL alone sends only from the GPU
+            if "cpu:" in dist.get_backend_config(group):  # NCCL alone sends only from the GPU.
                 self._device = torch.device("cpu")
 
     def sum(self, values: ArrayLike) -> NDArray[np.float64]:
@@ -87,7 +87,7 @@ class Ranks:
 
     @contextlib.contextmanager
     def failing_together(self) -> Iterator[None]:
-        """Around work that sends nothing itself."""
+        """Raises on every rank if the block fails on any. The block must send nothing."""
         try:
             yield
         except Exception as error:

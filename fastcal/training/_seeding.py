@@ -13,7 +13,7 @@ _RUN_STRIDE, _RANK_STRIDE = 0x9E3779B97F4A7C15, 0xD1B54A32D192ED03
 
 
 def default_generators(device: torch.device) -> list[torch.Generator]:
-    """The CPU's, and the device's if that is another."""
+    """Returns the CPU's generator, and the device's if that is another."""
     generators = [torch.default_generator]
     if device.type in ("cuda", "xpu"):
         module = torch.get_device_module(device)
@@ -27,9 +27,10 @@ def default_generators(device: torch.device) -> list[torch.Generator]:
 
 @contextlib.contextmanager
 def seeded(seed: int | None, device: torch.device, run: int = 0, rank: int = 0) -> Iterator[None]:
-    """Without a seed, one is drawn from the current state, so ``torch.manual_seed`` still holds.
+    """Seeds torch within the block, and restores its generators afterwards.
 
-    Each ``run`` and ``rank`` of a seed gets its own numbers.
+    Without a seed, one is drawn from the current state, so ``torch.manual_seed`` still holds. Each
+    ``run`` and ``rank`` of a seed gets its own numbers.
     """
     generators = default_generators(device)
     with _TURN:

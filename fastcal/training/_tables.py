@@ -14,7 +14,7 @@ _USUAL_SCORE = 3.0
 
 
 def soften_outliers(scores: np.ndarray) -> np.ndarray:
-    """Past 3 standard deviations, grows only logarithmically.
+    """Makes standardised values grow only logarithmically past 3.
 
     One stray value could otherwise make a row certain and wrong, and ruin the validation NLL.
     """
@@ -74,7 +74,7 @@ def reject_missing_labels(y: Any) -> None:
 
 @dataclass
 class TensorBatches:
-    """A DataLoader fetches row by row, which takes longer than a small network's step."""
+    """Batches of tensors. A DataLoader fetches row by row, which is slower than a small step."""
 
     inputs: Tensor
     labels: Tensor

@@ -23,7 +23,7 @@ from fastcal.training._trainer import Trainer
 from fastcal.training._updates import adam
 
 _EVALUATION_ROWS = 4096
-_LEAST_LOG_PROBABILITY = -700.0  # so that no probability underflows to 0
+_LEAST_LOG_PROBABILITY = -700.0  # Above it, no probability underflows to 0.
 
 
 @dataclass(eq=False, repr=False)
@@ -111,7 +111,14 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the logarithms of :meth:`predict_proba`, which are at least -700."""
+        """Return the logarithms of :meth:`predict_proba`.
+
+        Args:
+            X: As for :meth:`predict_proba`.
+
+        Returns:
+            An array [N, C] of numbers from -700 to 0.
+        """
         check_is_fitted(self)
         _tables.reject_text_columns(X)
         X = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite=False)
@@ -133,7 +140,14 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest of ``classes_`` for each row of X [N, d]."""
+        """Return the likeliest class of each row.
+
+        Args:
+            X: As for :meth:`predict_proba`.
+
+        Returns:
+            An array [N] of members of ``classes_``.
+        """
         columns = self.predict_log_proba(X).argmax(1)
         return self.classes_[columns]
 
@@ -218,7 +232,7 @@ class TabularClassifier(ClassifierMixin, BaseEstimator):
         return np.random.default_rng(self.random_state)
 
     def _network_design(self, columns: int) -> dict[str, Any]:
-        """Kept with the model, since ``set_params`` may change the parameters after a fit."""
+        """Returns the network's settings, to keep: ``set_params`` may change them after a fit."""
         for name, words in (("width", ["auto"]), ("anchor", ["best", "mean"])):
             value = getattr(self, name)
             if isinstance(value, str) and value not in words:

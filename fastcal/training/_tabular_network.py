@@ -36,7 +36,7 @@ def make_network(
     separate_hidden: bool,
     t0: float | None,
 ) -> Classifier:
-    """Labels reach it as class indices, so the user's ``ignore_index`` has no meaning there."""
+    """Builds the classifier. Its labels are class indices, so ``ignore_index`` is the default."""
     resolved = replace(resolve(objective), ignore_index=IGNORE_INDEX)
     backbone = ResidualFeatures(columns, width, dropout=dropout)
     head: Head
@@ -98,7 +98,7 @@ def unpack_tabular(kind: type, content: dict[str, Any]) -> Any:
     for name in _SCALER:
         setattr(classifier.scaler_[0], name, content["scaler"][name])
     classifier._design = _params(content["design"])
-    with seeded(0, torch.device("cpu")):  # the initial weights are drawn, and then replaced
+    with seeded(0, torch.device("cpu")):  # The initial weights are drawn, and then replaced.
         model = make_network(columns, len(classifier.classes_), **classifier._design)
     classifier.model_ = model.cpu().double().eval()
     model.load_state_dict(content["weights"])

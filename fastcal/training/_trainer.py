@@ -220,7 +220,8 @@ class Trainer:
             )
         self.model.to(device)
         if optimizer is not None and optimizer.state and self.device != before:
-            optimizer.load_state_dict(optimizer.state_dict())  # moves the state to the weights
+            # This moves the state to the weights' device.
+            optimizer.load_state_dict(optimizer.state_dict())
 
     def _ranks(self) -> Ranks:
         model, parallel = unwrap(self.model)

@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from fastcal._core import check_choice
 
 _HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
-_LEAST_SCALE = 2.0**-24  # the smallest float16
+_LEAST_SCALE = 2.0**-24  # This is the smallest float16.
 
 
 def adam(
@@ -98,14 +98,15 @@ class Updates:
     def step(self, backpropagate: Callable[[], float]) -> float:
         """Updates the weights, and returns the loss from before."""
         stepped = True
-        if isinstance(self.optimizer, LBFGS):  # it takes the loss as often as it likes
+        if isinstance(self.optimizer, LBFGS):  # LBFGS takes the loss as often as it likes.
             loss = self.optimizer.step(backpropagate)
         else:
             loss, scale = backpropagate(), self.scaler.get_scale()
             self.scaler.step(self.optimizer)
             self.scaler.update()
-            stepped = self.scaler.get_scale() >= scale  # it falls just when a step is skipped
-        torch.clear_autocast_cache()  # or a surrounding autocast would keep the old weights
+            # The scale falls only when a step is skipped.
+            stepped = self.scaler.get_scale() >= scale
+        torch.clear_autocast_cache()  # A surrounding autocast would otherwise keep the old weights.
         if stepped and self.scheduler is not None and self.interval == "batch":
             self.scheduler.step()
         return loss

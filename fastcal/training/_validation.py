@@ -15,9 +15,9 @@ from fastcal.reference import nll
 from fastcal.training._loaders import Batch, check_rows, to_device
 from fastcal.training._ranks import Ranks
 
-_MOST_PROBABILITIES = 2**20  # held at once, unless a single anchor has more
-_BINS = 15  # as fastcal.metrics.ece
-_SCORES = 4  # rows, NLL, right answers and Brier, which come before the bins
+_MOST_PROBABILITIES = 2**20  # So many are held at once, unless a single anchor has more.
+_BINS = 15  # This is the default of fastcal.metrics.ece.
+_SCORES = 4  # The sums of rows, NLL, right answers and Brier come before the bins.
 
 
 def _sums(log_probs: Tensor, labels: Tensor, ignore_index: int) -> NDArray[np.float64]:
@@ -78,7 +78,7 @@ def validate(
                 totals += _batch_sums(model, batch, device, selecting)
     totals = ranks.sum(totals)
     check_rows("val_loader", totals[0, 0])
-    best = int(totals[:, 1].argmin())  # a NaN wins, and so is reported
+    best = int(totals[:, 1].argmin())  # A NaN wins, and so is reported.
     _, loss, accuracy, brier, *gaps = (totals[best] / totals[best, 0]).tolist()
     ece = sum(map(abs, gaps))
     scores = {"val_nll": loss, "val_accuracy": accuracy, "val_ece": ece, "val_brier": brier}

@@ -93,7 +93,7 @@ def replace_head(
 
     classifier = Classifier(backbone, new_head, objective)
     classifier.head.to(weight.device, weight.dtype).train(model.training)
-    classifier.training = model.training  # train() would also wake layers that the user froze
+    classifier.training = model.training  # train() would also wake layers that the user froze.
     return classifier
 
 
@@ -121,7 +121,8 @@ def _last_layer(model: nn.Module, architecture: type[nn.Module]) -> str:
     else:
         expected, fits = "a torch.nn.Linear", isinstance(layer, nn.Linear)
     if not fits:
-        found = f"{type(layer).__module__}.{type(layer).__name__}"  # a quantised one is Linear too
+        # A quantised layer is called Linear too.
+        found = f"{type(layer).__module__}.{type(layer).__name__}"
         raise ValueError(
             f"model must end in {expected}, got {found} at {path!r}. "
             "Pass a model that is not quantised and still has its own last layer"

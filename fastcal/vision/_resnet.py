@@ -54,7 +54,14 @@ class ResNet50Features(nn.Module):
             self.resnet.maxpool = nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:
-        """Return the features [N, out_features] of images [N, 3, H, W]."""
+        """Return the projection of each image's pooled features.
+
+        Args:
+            images: Normalised floats [N, 3, H, W].
+
+        Returns:
+            [N, out_features].
+        """
         check_floats("images", images)
         if images.ndim != 4 or images.shape[1] != 3:
             raise ValueError(f"images must have shape [N, 3, H, W], got {tuple(images.shape)}")
@@ -75,7 +82,7 @@ def _load(resnet: nn.Module, weights: Mapping[str, Tensor]) -> None:
 @torch.no_grad()
 def _small_stem(pretrained: Tensor | None) -> nn.Conv2d:
     stem = nn.Conv2d(3, 64, 3, padding=1, bias=False)
-    if pretrained is None:  # as torchvision starts the other convolutions
+    if pretrained is None:  # torchvision starts the other convolutions this way.
         nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
         return stem
     # Each filter answers to a 3 x 3 patch as the pretrained one does to that patch enlarged to

@@ -23,7 +23,7 @@ from fastcal.calibrators.binning._one_vs_rest import (
 from fastcal.metrics import width_edges
 
 _MAX_CELLS = 10**6
-_ON_EDGE = 2**-23  # an edge in float32 is still on it after its row is scaled to add up to 1
+_ON_EDGE = 2**-23  # An edge in float32 is still this near after its row is scaled to add up to 1.
 
 
 def _width_cuts(bins: int) -> Array:
@@ -31,7 +31,7 @@ def _width_cuts(bins: int) -> Array:
 
 
 def _mass_cuts(ties: Ties, bins: int) -> Array:
-    """As the metrics' ``mass_edges``, but in log-odds, and a weight of 2 is exactly two rows."""
+    """Does as the metrics' ``mass_edges`` in log-odds, and takes a weight of 2 as two rows."""
     through, steps = ties.weight.cumsum(), np.arange(1, bins)
     size, longer = divmod(through[-1], bins)
     rows = steps * size + np.minimum(steps, longer)
@@ -50,7 +50,7 @@ def _bin(ties: Ties, bins: int, by_mass: bool) -> tuple[Array, Array, Array]:
     places = cuts.searchsorted(ties.lowest)
     weight, hits = (np.bincount(places, sums, bins) for sums in (ties.weight, ties.hits))
     frequencies = hits / np.where(weight > 0, weight, np.nan)
-    if by_mass:  # an empty bin is then a sliver above tied scores, and belongs with them
+    if by_mass:  # An empty bin is then a sliver above tied scores, and belongs with them.
         frequencies = frequencies[np.maximum.accumulate(np.arange(bins) * (weight > 0))]
     return edges, cuts, frequencies
 
@@ -114,7 +114,8 @@ class HistogramBinning(Calibrator, name="histogram"):
         by_mass = self.binning == "mass"
         tables = [_bin(ties, bins, by_mass) for ties in ties_by_table(examples)]
         edges, cuts, self.frequencies_ = map(np.stack, zip(*tables, strict=True))
-        self._cuts_ = np.pad(cuts, ((0, 0), (0, 1)), constant_values=np.inf)  # never none
+        # The padding leaves no table without a cut.
+        self._cuts_ = np.pad(cuts, ((0, 0), (0, 1)), constant_values=np.inf)
         self.edges_ = np.pad(edges, ((0, 0), (1, 1)), constant_values=(0, 1))
 
     def _map(self) -> Map:

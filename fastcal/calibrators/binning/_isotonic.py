@@ -23,11 +23,11 @@ from fastcal.calibrators.binning._one_vs_rest import (
     toward_uniform,
 )
 
-_TILT = 1e-6  # the share of a strict map that rises everywhere
+_TILT = 1e-6  # A strict map mixes in this share of one that rises everywhere.
 
 
 def _knots(ties: Ties, strict: bool) -> tuple[Array, Array]:
-    """Log-odds and values at both ends of each plateau, between two knots that no score reaches."""
+    """Returns the log-odds and value at each plateau's ends, and two knots beyond all scores."""
     starts, values = plateaus(ties)
     left, right = ties.lowest[starts], ties.highest[np.append(starts[1:], len(ties.weight)) - 1]
     if strict:
@@ -46,7 +46,7 @@ def _knots(ties: Ties, strict: bool) -> tuple[Array, Array]:
 
 
 def _interpolate(odds: Tensor, knots: Tensor, heights: Tensor) -> Tensor:
-    """Linear in the probability, but computed from log-odds, which keep their digits near 1."""
+    """Interpolates linearly in probability, but from log-odds, which keep their digits near 1."""
     above = torch.searchsorted(knots, odds)
     below = above - 1
     low, high = knots.gather(1, below), knots.gather(1, above)

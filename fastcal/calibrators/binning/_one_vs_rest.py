@@ -12,13 +12,13 @@ from torch import Tensor
 from fastcal._core import Array, Predictions
 from fastcal.calibrators.base import Scores, masked_classes
 
-LIMIT = 700.0  # on log-odds: float64 probabilities reach little further, so logits must not
-_FLOAT64_TIE = 1e-10  # log-odds that are this close differ by rounding alone
+LIMIT = 700.0  # Log-odds are clipped here, since float64 probabilities reach little further.
+_FLOAT64_TIE = 1e-10  # Log-odds that are this close differ by rounding alone.
 _NO_MASS = 1e-7
 
 
 def log_odds(probs: Tensor) -> Tensor:
-    """Of each class against the rest. They tell apart rows whose top probability rounds to 1."""
+    """Returns each class's log-odds, with their digits even where a probability rounds to 1."""
     is_top = probs > 0.75
     rest = torch.where(is_top, probs.masked_fill(is_top, 0).sum(-1, keepdim=True), 1 - probs)
     tiny = torch.finfo(probs.dtype).tiny
@@ -26,7 +26,7 @@ def log_odds(probs: Tensor) -> Tensor:
 
 
 def by_table(values: Tensor, tables: int) -> Tensor:
-    """[N, C] as [tables, N]. A single table is that of class 1 of two."""
+    """Transposes [N, C] to [tables, N]. A single table is that of class 1 of two."""
     return values[:, -tables:].T.contiguous()
 
 
@@ -45,16 +45,19 @@ class Ties(NamedTuple):
     lowest: Array
     highest: Array
     weight: Array
-    hits: Array  # the weight of the rows that are of the class
+    hits: Array  # This is the weight of the rows that are of the class.
 
 
 def tie_width(odds: Array) -> Array:
-    """How far float32 can part equal log-odds. It grows as P(class 1) nears 1, up to 0.999."""
+    """Returns how far float32 can part equal log-odds. That grows with P(class 1), to 0.999."""
     return 5e-7 * (1 + np.exp(odds.clip(-20, 5.3)))
 
 
 def _tie_starts(odds: Array) -> Array:
-    """Of sorted values. A run wider than rounding explains is dense data, and not one tie."""
+    """Returns where each tie starts in sorted log-odds.
+
+    A run that is wider than rounding explains is dense data, and not one tie.
+    """
     gaps, is_start = np.diff(odds), np.ones(len(odds), bool)
     close = np.flatnonzero(gaps <= tie_width(odds[:-1]))
     runs = np.flatnonzero(np.diff(close, prepend=-2) > 1)
@@ -91,11 +94,12 @@ def ties_by_table(examples: Predictions) -> Iterator[Ties]:
 
 
 def plateaus(ties: Ties) -> tuple[Array, Array]:
-    """Of the isotonic regression: the first group of each, and its value."""
+    """Fits an isotonic regression, and returns each plateau's first group and its value."""
     fit = isotonic_regression(ties.hits / ties.weight, weights=ties.weight)
     starts = fit.blocks[:-1]
     values = fit.x[starts].clip(0, 1)
-    is_higher = np.append(True, values[1:] > (1 + 1e-12) * values[:-1])  # by more than rounding
+    # A step must exceed rounding.
+    is_higher = np.append(True, values[1:] > (1 + 1e-12) * values[:-1])
     return starts[is_higher], values[is_higher]
 
 
@@ -105,12 +109,12 @@ def odds_between(low: Array, high: Array) -> Array:
 
 
 def look_up(odds: Tensor, cuts: Tensor, values: Tensor) -> Tensor:
-    """[N, tables] from step functions on (a, b], with one more value than cuts."""
+    """Evaluates step functions on (a, b], with one more value than cuts, as [N, tables]."""
     return values.gather(1, torch.searchsorted(cuts, by_table(odds, len(cuts)))).T
 
 
 def stack_padded(rows: Sequence[Array]) -> Array:
-    """Short rows repeat their last entry."""
+    """Stacks rows of unequal length. Short ones repeat their last entry."""
     table = np.empty((len(rows), max(map(len, rows))))
     for padded, row in zip(table, rows, strict=True):
         padded[: len(row)], padded[len(row) :] = row, row[-1]

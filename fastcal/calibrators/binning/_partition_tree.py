@@ -8,13 +8,13 @@ import numpy as np
 from fastcal._core import Array
 
 _TOLERANCE = 1e-10
-_CHUNK = 2**16  # entries at a time, to stay in the cache
+_CHUNK = 2**16  # So many entries at a time stay in the cache.
 _FREE = -1
 
 
 @dataclasses.dataclass(frozen=True)
 class Tree:
-    """Each array is [nodes, C], and node 0 is the root. A leaf is each of its own children."""
+    """A tree of splits, as arrays [nodes, C]. Node 0 is the root; a leaf is its own children."""
 
     thresholds: Array
     children: Array
@@ -33,7 +33,7 @@ def _slices(count: int, width: int, size: int = _CHUNK) -> Iterator[slice]:
 
 
 def _cell_bits(points: Array, thresholds: Array) -> Array:
-    """[points, thresholds]: the bit of the first argmax of point - threshold."""
+    """Returns [points, thresholds] masks whose one bit is the argmax of point - threshold."""
     kind, columns = mask_type(points.shape[1]), thresholds.T.copy()
     bits = np.ones((len(points), len(thresholds)), kind)
     for part in _slices(len(points), len(thresholds)):
@@ -63,10 +63,10 @@ def _clashes(masks: Array, values: Array) -> Array:
 
 
 class _Search:
-    """Each candidate threshold belongs to the leaf that it lies in, and can split only that.
+    """The state of the greedy search. A candidate threshold can split only the leaf it lies in.
 
-    A refused candidate remembers the two leaves whose values clashed. Until one of those is
-    split it would be refused again, so it is not tried.
+    A refused candidate remembers the two leaves whose values clashed. Until one of those is split
+    it would be refused again, so it is not tried.
     """
 
     def __init__(self, probs: Array, targets: Array, candidates: Array) -> None:
@@ -81,11 +81,11 @@ class _Search:
         self.child_values = np.zeros((count, classes, classes))
         self.blockers = np.full((count, 2), _FREE)
 
-        self.values: list[Array] = []  # of every node
+        self.values: list[Array] = []  # Every node has one.
         self.depths: list[int] = []
         self.splits: dict[int, tuple[int, list[int]]] = {}  # a node's candidate and children
-        self.rows: dict[int, Array] = {}  # of the leaves that have any
-        self.masks: dict[int, Array] = {}  # for each candidate, the cells where those rows are
+        self.rows: dict[int, Array] = {}  # Only leaves with rows are here.
+        self.masks: dict[int, Array] = {}  # These mark each candidate's cells that hold those rows.
         self._add_leaf(np.arange(len(probs)), np.arange(count), targets.sum(0) / targets.sum(), 0)
 
     def _add_leaf(self, rows: Array, inside: Array, value: Array, depth: int) -> int:
@@ -118,7 +118,7 @@ class _Search:
         is_ordered = (leads + leads.transpose(0, 2, 1)).min((1, 2)) >= -_TOLERANCE
         gains = (sizes * np.abs(values - self.values[leaf])).sum((1, 2)) / self.targets.sum()
         self.child_values[chosen] = values
-        self.gains[chosen] = gains.round(12) * is_ordered  # so that equal gains go by index
+        self.gains[chosen] = gains.round(12) * is_ordered  # Rounding lets equal gains go by index.
 
     def _passes_earlier(self, candidate: int, leaves: Array, values: Array, masks: Array) -> bool:
         """Whether the thresholds in use still keep the rule. ``masks`` is theirs: [T, leaves]."""
@@ -139,7 +139,7 @@ class _Search:
         return True
 
     def _passing_own(self, chosen: Array, leaves: Array, values: Array) -> Array:
-        """Those that keep the rule at their own threshold, over the rows of every leaf."""
+        """Returns the candidates that keep the rule at their own threshold, in every leaf."""
         masks = np.stack([self.masks[leaf][chosen] for leaf in leaves], 1)
         is_owner = leaves == self.owners[chosen, None]
         parts = masks[is_owner][:, None] & self.cell_bits
@@ -192,7 +192,10 @@ class _Search:
 def grow(
     probs: Array, targets: Array, candidates: Array, progress: Callable[[float], None]
 ) -> Tree:
-    """``targets`` are one-hot labels times weights, and ``candidates`` points of the simplex."""
+    """Grows the tree until no split gains.
+
+    ``targets`` are one-hot labels times weights, and ``candidates`` are points of the simplex.
+    """
     search, done = _Search(probs, targets, candidates), 0.0
     while (candidate := search.best()) is not None:
         # The number of rounds is not known, but gains fall about evenly in their logarithm.

@@ -39,7 +39,7 @@ def simplex_grid(classes: int, steps: int) -> Array:
 
 
 def _sample(probs: Array, weights: Array, count: int, random: np.random.Generator) -> Array:
-    """The centre, and points near rows: uniform ones would miss the corners, where rows crowd."""
+    """Draws the centre and points near rows. Uniform ones would miss the crowded corners."""
     classes, through = probs.shape[1], weights.cumsum()
     rows = probs[through.searchsorted(random.random(count) * through[-1])]
     shares = random.random((count, 1)) ** 4
@@ -49,7 +49,7 @@ def _sample(probs: Array, weights: Array, count: int, random: np.random.Generato
 
 
 def _untied(scores: Scores) -> Tensor:
-    """A row on a threshold's border then goes to the first of its cells, however it was rounded."""
+    """Tilts the probabilities, so that a row on a border always goes to the first of its cells."""
     probs = scores.probs()
     return probs - 3e-7 * torch.arange(probs.shape[1], device=probs.device, dtype=probs.dtype)
 

@@ -24,11 +24,11 @@ from fastcal.calibrators.binning._one_vs_rest import (
 
 
 def _with_a_hit(weight: Array, hits: Array, corners: Array) -> Array:
-    """The isotonic fit at one more row, a hit, that has 0, 1, ..., K groups below it.
+    """Returns the isotonic fit at an added row, a hit, with 0, 1, ..., K groups below it.
 
     The plateau of that row ends at one of the ``corners``, where one ended without it. For each
-    start, the end with the lowest mean is found by bisection, as the corners are convex. The fit
-    is the highest of those means over the starts up to the row.
+    start, the end with the lowest mean is found by bisection, as the corners are convex. The fit is
+    the highest of those means over the starts up to the row.
     """
     rows, right = (np.concatenate([[0], sums.cumsum()]) for sums in (weight, hits))
     rows_to, right_to = rows[corners], right[corners]
@@ -107,10 +107,17 @@ class VennAbers(Calibrator, name="venn_abers"):
 
     @plain_torch()
     def predict_interval(self, scores: Data) -> tuple[Any, Any]:
-        """(p0, p1) for class 1 of two, each [N]. They are far apart where the fit had few rows.
+        """Returns the two Venn-Abers probabilities of class 1, for a fit on two classes.
 
-        If new rows and those of the fit are exchangeable and unweighted, the bound that goes
-        with the true label is perfectly calibrated. It is not a confidence interval.
+        They are far apart where the fit had few rows. If new rows and those of the fit are
+        exchangeable and unweighted, the bound that goes with the true label is perfectly
+        calibrated. It is not a confidence interval.
+
+        Args:
+            scores: As for :meth:`predict_proba`.
+
+        Returns:
+            The lower bound p0 and the upper bound p1, each [N].
         """
         check_is_fitted(self)
         if len(self.classes_) != 2:

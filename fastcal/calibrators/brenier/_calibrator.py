@@ -28,9 +28,9 @@ _MUCH_ACCURACY = 0.03
 
 
 def _rounded_probs(scores: Scores) -> Tensor:
-    """The largest is what the others leave after rounding, so that confident rows stay distinct."""
+    """Rounds probabilities. The largest is what the others leave, so sure rows stay distinct."""
     probs = scores.probs()
-    if not scores.from_logits:  # scaling a row that is only rounded would part it from its copy
+    if not scores.from_logits:  # Scaling a row that is only rounded would part it from its copy.
         shares = scores.raw.clamp(min=0)
         probs = torch.where((shares.sum(1, keepdim=True) - 1).abs() < 2**-23, shares, probs)
     probs = brenier.rounded(probs)
@@ -39,7 +39,7 @@ def _rounded_probs(scores: Scores) -> Tensor:
 
 
 def _margins(scores: Scores) -> Tensor:
-    """A constant added to a row adds the same to its cost in every cell."""
+    """Subtracts each row's maximum, which changes its cost in every cell alike."""
     return scores.raw - scores.raw.amax(1, keepdim=True)
 
 
@@ -115,7 +115,8 @@ class BrenierIsotonic(Calibrator, name="brenier"):
 
     def _read(self, scores: Data, labels: Data | None, class_dim: int | None) -> Predictions:
         check_flag("raw_scores", self.raw_scores)
-        if self.raw_scores and labels is not None:  # they are read as logits that must be finite
+        # Raw scores are read as logits that must be finite.
+        if self.raw_scores and labels is not None:
             return read_scores("scores", scores, True, class_dim, labels)
         return super()._read(scores, labels, class_dim)
 
@@ -147,7 +148,8 @@ class BrenierIsotonic(Calibrator, name="brenier"):
 
         options = {name: getattr(self, name) for name in ("n_cells", "n_init", "random_state")}
         fit = brenier.fit(points, targets, examples.row_weights.numpy(), **options)
-        columns = 2 if examples.classes == 2 else 1  # that each column of the targets stands for
+        # Each column of the targets stands for so many.
+        columns = 2 if examples.classes == 2 else 1
         self.support_, self.objective_ = _on_simplex(fit.support), columns * fit.objective
         self.cv_errors_ = None if fit.cv_errors is None else fit.cv_errors * [1, columns]
         # On a line, cells that were pooled count as one.

@@ -34,14 +34,14 @@ def _centred_duals(costs: Array, shares: csr_array, duals: Array) -> Array:
 
 
 def _keys(points: Tensor) -> Tensor:
-    """Whole numbers, so that equal rows have equal keys however the sum is ordered."""
+    """Hashes rows in integers, so that equal rows have equal keys in any order of summing."""
     steps = (torch.arange(1, points.shape[1] + 1, device=points.device) * 2654435761) % _PRIME
-    factors = steps * steps % _PRIME  # the steps' own small ratios would make grid points collide
+    factors = steps * steps % _PRIME  # The steps' own small ratios would make grid points collide.
     return ((points.float() + 0.0).view(torch.int32).long() * factors).sum(1)
 
 
 def _on_borders(charges: Array, support: Array) -> Array:
-    """Rows whose value the cheapest cell does not settle. Ties can leave one there unsplit."""
+    """Returns the rows that tie between cells of different value. The plan may not split them."""
     lowest = charges.min(1, keepdims=True)
     is_cheapest = charges <= lowest + 2**-44 * max(charges.max(), -lowest.min())
     tied = np.flatnonzero(np.count_nonzero(is_cheapest, 1) > 1)

@@ -23,7 +23,7 @@ from fastcal.calibrators.brenier._rows import Rows, sorted_table, split_table, s
 
 Cells: TypeAlias = int | str | Sequence[int]
 MAX_CELLS = 1024
-MAX_PAIRS = 2**27  # of a distinct row and a cell: 1 GiB of costs
+MAX_PAIRS = 2**27  # So many pairs of a distinct row and a cell take 1 GiB of costs.
 _FOLDS = 3
 _CV_FACTORS = (1 / 2, 1, 2, 4)
 
@@ -32,7 +32,7 @@ _CV_FACTORS = (1 / 2, 1, 2, 4)
 class Fit:
     support: Array  # [k, D]
     objective: float
-    arrays: dict[str, Any]  # for `values_at`
+    arrays: dict[str, Any]  # These are the arguments of `values_at`.
     cv_errors: Array | None  # [candidates, 2]: a number of cells, and its held-out squared error
 
 
@@ -49,19 +49,19 @@ def predict(points: Array, arrays: dict[str, Any]) -> Array:
 
 
 def frame_of(raw: Tensor) -> dict[str, Array]:
-    """The arguments of ``in_frame``. Neither changes which plan is optimal."""
+    """Returns the origin and unit for ``in_frame``. Neither changes which plan is optimal."""
     origin = torch.zeros_like(raw[0]).clamp(raw.amin(0), raw.amax(0))
     exponent = np.frexp(float((raw - origin).abs().max()))[1]
     return {"origin": origin.numpy(), "unit": np.ldexp([0.5], exponent)}
 
 
 def rounded(points: Tensor) -> Tensor:
-    """To 24 bits and to steps of 2^-36, so that rows the solver cannot tell apart are merged."""
+    """Rounds to 24 bits and steps of 2^-36, which merges rows the solver cannot tell apart."""
     return ((points * 2**36).round() / 2**36).float().to(points.dtype)
 
 
 def in_frame(raw: Tensor, origin: Tensor, unit: Tensor) -> Tensor:
-    """Near 0 and rounded, so that the fit cannot depend on the last bits."""
+    """Shifts, scales and rounds points, so that the fit cannot depend on their last bits."""
     moved = raw - origin
     moved = moved.masked_fill(moved.abs() < 2**-48 * origin.abs(), 0)
     return rounded((moved / unit).clamp(-1e27, 1e27))
@@ -82,7 +82,7 @@ def _default_cells(rows: Rows, total: float) -> int:
 
 
 def _given_counts(n_cells: Cells) -> list[int]:
-    """Empty if they are to come from the rows."""
+    """Returns the numbers of cells to try, or none if they are to be chosen from the rows."""
     if isinstance(n_cells, str):
         check_choice("n_cells", n_cells, ["auto", "cv"])
         return []
@@ -121,12 +121,13 @@ def fit(
     n_init: int | str,
     random_state: Seed,
 ) -> Fit:
-    """``points`` and ``targets`` are [N, D], and ``weights`` are counts above 0."""
+    """Fits ``targets`` [N, D] on ``points`` [N, D], whose ``weights`` are counts above 0."""
     if isinstance(n_init, str):
         check_choice("n_init", n_init, ["auto"])
     starts = None if isinstance(n_init, str) else check_integer("n_init", n_init, 1)
     random = generator(random_state)
-    seed = random.integers(2**62)  # the same for each fit, so that a winner is the plain fit
+    # Every fit takes this seed, so that the winner equals a plain fit.
+    seed = random.integers(2**62)
     counts, total, width = _given_counts(n_cells), float(weights.sum()), points.shape[1]
     # Before the rows are copied and sorted. The default is at least one cell for each column.
     least = counts[-1] if counts else int(min(width, total))

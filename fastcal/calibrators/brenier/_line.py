@@ -15,7 +15,7 @@ _BORDER = 0.5 + 2**-20
 
 
 def _one_row_per_cell(rows: Rows, cells: int) -> tuple[Array, Array]:
-    """Isotonic regression. Spare cells repeat the values of the heavy rows."""
+    """Fits an isotonic regression of the rows. Spare cells repeat the heavy rows' values."""
     fitted = isotonic_regression(rows.targets[:, 0], weights=rows.weights).x
     wanted = (cells * rows.weights / rows.weights.sum() - 1).clip(min=0).cumsum()
     places = np.searchsorted(wanted, np.linspace(0, wanted[-1], 2 * (cells - len(rows)) + 1)[1::2])

@@ -28,7 +28,7 @@ from fastcal.calibrators.brenier import _fit as brenier
 
 
 def _read_rows(name: str, value: Data) -> tuple[Array, bool]:
-    """As [N, D], and whether they came as [N]."""
+    """Returns the rows as [N, D], and whether they came as [N]."""
     array = as_numbers(name, value).astype(np.float64, copy=False)
     if array.ndim > 2 or array.shape[1:] == (0,):
         raise ValueError(f"{name} must have shape [N, D] or [N], got {array.shape}")
@@ -104,16 +104,28 @@ class BrenierIsotonicRegression(RegressorMixin, Estimator, name="brenier_regress
         return self
 
     def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
-        """Fits on inputs and targets of one shape, [N, D] or [N].
+        """Fits the map.
 
-        ``sample_weight`` says how many rows each stands for. A mean below 1 is scaled up to 1.
+        Args:
+            X, y: Inputs and targets of one shape, [N, D] or [N].
+            sample_weight: How many rows each stands for. A mean below 1 is scaled up to 1.
+
+        Returns:
+            This estimator.
         """
         with plain_torch():
             self._adopt(self._blank()._fit(X, y, sample_weight))
         return self
 
     def predict(self, X: Data) -> Any:
-        """In float64 and shaped like the targets: a tensor for a tensor, and otherwise an array."""
+        """Returns the fitted map's value at each row.
+
+        Args:
+            X: Points [N, D], or [N] if D is 1.
+
+        Returns:
+            Values in float64, shaped like the targets: a tensor for a tensor, or else an array.
+        """
         check_is_fitted(self)
         inputs, _ = _read_rows("X", X)
         given = X if hasattr(X, "columns") else inputs

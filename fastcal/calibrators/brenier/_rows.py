@@ -11,7 +11,7 @@ def sorted_table(points: Array, targets: Array, weights: Array) -> Array:
     """Point, target and weight side by side, in an order that depends on nothing else."""
     table = np.empty((len(points), 2 * points.shape[1] + 1))
     np.concatenate([points, targets, scaled_to_one(weights)[:, None]], 1, out=table)
-    table += 0.0  # -0.0 has other bytes
+    table += 0.0  # This turns -0.0, which has other bytes, into 0.0.
     table[:, -1] = table[:, -1].clip(min=np.finfo(float).tiny)
     as_bytes = table.view(np.dtype((np.void, table[0].nbytes)))[:, 0]
     return table[as_bytes.argsort()]
@@ -24,9 +24,9 @@ def split_table(table: Array) -> tuple[Array, Array, Array]:
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Distinct points, by their largest coordinate's place and then by its size.
+    """Distinct points, sorted by the index of their largest coordinate and then by its size.
 
-    A plan that split equal rows one by one would leak the labels of a file sorted by label.
+    Equal rows are merged: a plan that split them would leak the labels of a file sorted by label.
     """
 
     points: Array  # [n, D]

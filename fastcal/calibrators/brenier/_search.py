@@ -18,20 +18,21 @@ from fastcal.ops import transport
 from fastcal.reference import Plan
 
 _STEPS, _DAMPING = 14, 0.3
-_CROWDED = 3  # with fewer cells than this for each class, the start matters more than the steps
+_CROWDED = 3  # With fewer cells than this for each class, the start matters more than the steps.
 _STARTS, _CROWDED_STARTS = 3, 10
-_NEAR_BORDER = 0.5  # the share of rows that the blur reaches
-_REACH = 1.2  # the first step's longest pull by borders, over the spread of the support
+_NEAR_BORDER = 0.5  # The blur reaches this share of the rows.
+_REACH = 1.2  # This is the first step's longest pull by borders, over the spread of the support.
 
 
 @dataclasses.dataclass(frozen=True)
 class Iterate:
-    objective: float  # once the support is shrunk
-    shrink: float  # the best factor toward the mean target, from 0 to 1; it keeps the plan optimal
+    objective: float  # It is taken after the support is shrunk.
+    # This is the best factor toward the mean target, from 0 to 1. It keeps the plan optimal.
+    shrink: float
     support: Array
     plan: Plan
-    centres: Array  # each cell's mean point
-    means: Array  # and its mean target
+    centres: Array  # These are the cells' mean points.
+    means: Array  # These are their mean targets.
 
 
 def _squares(vectors: Array) -> Array:
@@ -58,7 +59,7 @@ class Search:
 
     def __init__(self, rows: Rows, cells: int) -> None:
         self.rows, self.cells = rows, cells
-        self._masses = rows.weights * (cells / rows.weights.sum())  # 1 for each cell
+        self._masses = rows.weights * (cells / rows.weights.sum())  # Each cell then has the mass 1.
         self._moments = self._masses[:, None] * np.hstack([rows.points, rows.targets])
         self.target_mean = self._masses @ rows.targets / cells
         self._variance = rows.objective(self.target_mean)
@@ -70,7 +71,7 @@ class Search:
         self._by_cell = csc_array((cells, len(rows)))
 
     def costs(self, slopes: Array) -> Array:
-        """[N, k], until the next call."""
+        """Returns the costs [N, k], in a buffer that the next call overwrites."""
         return np.matmul(self.rows.points, -slopes.T, out=self._costs)
 
     def _solve(self, slopes: Array, guess: Array) -> tuple[Plan, Array, Array]:
@@ -80,15 +81,16 @@ class Search:
         return plan, means[:, :width], means[:, width:]
 
     def _drawn_seeds(self, random: np.random.Generator) -> Array:
-        """One row in each slice of the mass, which gives every predicted class its share."""
+        """Draws a row from each slice of the mass, which gives every predicted class its share."""
         places = np.arange(self.cells) + random.random(self.cells)
         return self.rows.points[np.searchsorted(self._masses.cumsum()[:-1], places)]
 
     def _walked_seeds(self, firsts: Array) -> Iterator[Array]:
-        """Whole cells for each predicted class, and shared ones for its least confident rows.
+        """Yields seeds that give each predicted class whole cells, and shared ones for the rest.
 
-        On confident scores no step changes which classes share a cell, so that is settled here:
-        they are neighbours on a walk from each class to the one most confused with it.
+        The shared cells take a class's least confident rows. On confident scores no step changes
+        which classes share a cell, so that is settled here: they are neighbours on a walk from each
+        class to the one most confused with it.
         """
         tops, width = self.rows.points.argmax(1), self.rows.points.shape[1]
         everyone = np.arange(len(tops) + 1)
@@ -137,7 +139,10 @@ class Search:
         return Iterate(objective, shrink, support, plan, centres, means)
 
     def _border_gradient(self, now: Iterate) -> Array:
-        """For the iterate that was evaluated last. It spoils the costs."""
+        """Returns the part of the gradient that comes from rows crossing borders.
+
+        ``now`` must be the iterate that was evaluated last. The costs are overwritten.
+        """
         charges, cells = self._costs, self.cells
         charges -= now.plan.duals
         flat, offsets = charges.ravel(), np.arange(0, charges.size, cells)
@@ -148,7 +153,7 @@ class Search:
         gaps = flat[offsets + rival] - lowest
         rank = int(_NEAR_BORDER * len(gaps))
         blur = np.partition(gaps, rank)[rank]
-        if not 1e-9 * np.abs(lowest).max() < blur < np.inf:  # the borders are mostly ties
+        if not 1e-9 * np.abs(lowest).max() < blur < np.inf:  # The borders are mostly ties.
             return np.zeros_like(now.support)
         is_near = gaps < blur
         near = is_near.nonzero()[0]
@@ -174,7 +179,7 @@ class Search:
         return _product(self._by_cell, columns, self.rows.points) / 2
 
     def _confined(self, support: Array) -> Array:
-        """Within the targets' box, and on their simplex if they have one."""
+        """Clips the support to the targets' box, and to their simplex if they lie on one."""
         support = support.clip(*self._bounds)
         if self._is_simplex and (total := self.target_mean.sum()) > 0:
             support *= total / support.sum(1, keepdims=True)
@@ -186,7 +191,7 @@ class Search:
         """The best iterate, from the start whose cells explain the most."""
         tried, all_seeds = [], self._seeds(starts, random)
         starts = len(all_seeds)
-        for seeds in all_seeds:  # a step of balanced k-means
+        for seeds in all_seeds:  # Each start gets one step of balanced k-means.
             tried.append(self._solve(seeds, -_squares(seeds) / 2)[1:])
             report(len(tried) / (starts + _STEPS))
         centres, means = max(tried, key=lambda both: _squares(both[1] - self.target_mean).sum())

@@ -17,10 +17,10 @@ Terms = Callable[[Tensor, Tensor], list[Tensor]]
 
 
 class _Curve(NamedTuple):
-    terms: Terms  # of ln s and ln(1 - s)
-    choices: tuple[tuple[int, ...], ...]  # sets of terms to try
-    identity: tuple[int, ...]  # the slopes that leave scores as they are
-    rising: bool = False  # slopes may not be negative
+    terms: Terms  # They are functions of ln s and ln(1 - s).
+    choices: tuple[tuple[int, ...], ...]  # These sets of terms are tried.
+    identity: tuple[int, ...]  # These slopes leave the scores as they are.
+    rising: bool = False  # If it is set, no slope may be negative.
 
 
 def _line(own: Tensor, rest: Tensor) -> list[Tensor]:
@@ -39,7 +39,7 @@ def _own_and_rest(logs: Tensor) -> tuple[Tensor, Tensor]:
     """ln s and ln(1 - s) for class 1 of two, or else for each class."""
     if logs.shape[-1] == 2:
         return logs[:, 1:], logs[:, :1]
-    top = logs.argmax(-1, keepdim=True)  # 1 - s would cancel there
+    top = logs.argmax(-1, keepdim=True)  # 1 - s would cancel for the top class.
     others = logs.scatter(-1, top, -math.inf)
     return logs, (-others.exp()).log1p().scatter(-1, top, others.logsumexp(-1, keepdim=True))
 
@@ -81,7 +81,7 @@ class _LogisticScaling(Calibrator):
         terms = [*self._curve.terms(own.T, rest.T), torch.ones_like(own.T)]
         classes = torch.arange(chunk.classes, device=own.device)[-own.shape[1] :, None]
         weights = chunk.row_weights.expand(len(classes), -1)
-        if self._masks_:  # rows that a mask decides teach nothing, unless there are no others
+        if self._masks_:  # Rows that a mask decides teach nothing, unless there are no others.
             masked = scores.raw == -math.inf
             is_decided = masked | ((~masked).sum(1, keepdim=True) == 1)
             weights = weights.where(~is_decided.T[-len(classes) :], 1e-30 * weights)
@@ -119,6 +119,11 @@ class PlattScaling(_LogisticScaling, name="platt"):
     Attributes:
         weight_: a, as [1, 1] for two classes and otherwise [C, 1].
         bias_: b, as [1] or [C].
+
+    Example:
+        >>> scores, labels = [0.01] * 4 + [0.99] * 4, [0, 0, 0, 1, 1, 1, 1, 0]
+        >>> fastcal.calibrators.PlattScaling().fit(scores, labels).predict_proba([0.99]).round(2)
+        array([[0.25, 0.75]])
     """
 
     _curve = _Curve(_line, ((0,),), (1,))
@@ -137,6 +142,11 @@ class QuadraticScaling(_LogisticScaling, name="quadratic"):
     Attributes:
         weight_: The slopes on x and x², as [1, 2] for two classes and otherwise [C, 2].
         bias_: [1] or [C].
+
+    Example:
+        >>> scores, labels = [0.01] * 4 + [0.99] * 4, [0, 0, 0, 1, 1, 1, 1, 0]
+        >>> fastcal.calibrators.QuadraticScaling().fit(scores, labels).predict_proba([0.99]).round(2)
+        array([[0.25, 0.75]])
     """
 
     _curve = _Curve(_parabola, ((0, 1),), (1, 0))
@@ -155,6 +165,11 @@ class BetaCalibration(_LogisticScaling, name="beta"):
     Attributes:
         weight_: a and b, as [1, 2] for two classes and otherwise [C, 2].
         bias_: c, as [1] or [C].
+
+    Example:
+        >>> scores, labels = [0.01] * 4 + [0.99] * 4, [0, 0, 0, 1, 1, 1, 1, 0]
+        >>> fastcal.calibrators.BetaCalibration().fit(scores, labels).predict_proba([0.99]).round(2)
+        array([[0.25, 0.75]])
     """
 
     _curve = _Curve(_beta, ((0, 1), (0,), (1,), ()), (1, 1), rising=True)

@@ -22,7 +22,7 @@ from fastcal.calibrators.linear._ladder import (
 )
 from fastcal.metrics import read_batch
 
-LOG_ZERO = math.log(1e-12)  # what a probability of 0 becomes
+LOG_ZERO = math.log(1e-12)  # A probability of 0 becomes this.
 
 
 class StreamedTemperature(Calibrator):
@@ -102,6 +102,9 @@ class StreamedTemperature(Calibrator):
 
         Args:
             group: The process group, by default the whole world.
+
+        Returns:
+            This calibrator.
         """
         if not (dist.is_available() and dist.is_initialized()):
             return self

@@ -44,7 +44,10 @@ def _structured(scores: Scores, weight: Tensor, bias: Tensor, **softening: float
 
 
 def _softening(rows: Predictions) -> dict[str, float]:
-    """The paper's clip tames naive Bayes, but spoils logits that are merely all too large."""
+    """Chooses how to soften the scores, with the paper's clip or without, by likelihood.
+
+    The clip tames naive Bayes, but spoils logits that are merely all too large.
+    """
     smoothing = 1 / (rows.total + 1)
     temperature, floor, _ = fit_temperature(rows)
     plain = {"temperature": temperature, "floor": floor, "clip": -math.inf, "smoothing": smoothing}
@@ -156,6 +159,12 @@ class VectorScaling(_PlainScaling, name="vector"):
     Attributes:
         weight_: v, [C].
         bias_: b, [C].
+
+    Example:
+        >>> scores, labels = [[0.98, 0.01, 0.01]] * 400, [0, 0, 1, 2] * 100
+        >>> calibrator = fastcal.calibrators.VectorScaling().fit(scores, labels)
+        >>> calibrator.predict_proba(scores[:1]).round(2)
+        array([[0.5 , 0.25, 0.25]])
     """
 
     _is_matrix = False
@@ -174,6 +183,12 @@ class MatrixScaling(_PlainScaling, name="matrix"):
     Attributes:
         weight_: W, [C, C].
         bias_: b, [C].
+
+    Example:
+        >>> scores, labels = [[0.98, 0.01, 0.01]] * 400, [0, 0, 1, 2] * 100
+        >>> calibrator = fastcal.calibrators.MatrixScaling().fit(scores, labels)
+        >>> calibrator.predict_proba(scores[:1]).round(2)
+        array([[0.5 , 0.25, 0.25]])
     """
 
     _is_matrix = True
@@ -196,6 +211,12 @@ class DirichletCalibration(_PlainScaling, name="dirichlet"):
     Attributes:
         weight_: W, [C, C].
         bias_: b, [C].
+
+    Example:
+        >>> scores, labels = [[0.98, 0.01, 0.01]] * 400, [0, 0, 1, 2] * 100
+        >>> calibrator = fastcal.calibrators.DirichletCalibration().fit(scores, labels)
+        >>> calibrator.predict_proba(scores[:1]).round(2)
+        array([[0.5 , 0.25, 0.25]])
     """
 
     _is_matrix = True
@@ -253,6 +274,12 @@ class StructuredVectorScaling(_StructuredScaling, name="structured_vector"):
         temperature_: That of q.
         weight_: v, [C].
         bias_: b, [C].
+
+    Example:
+        >>> scores, labels = [[0.98, 0.01, 0.01]] * 400, [0, 0, 1, 2] * 100
+        >>> calibrator = fastcal.calibrators.StructuredVectorScaling().fit(scores, labels)
+        >>> calibrator.predict_proba(scores[:1]).round(2)
+        array([[0.5 , 0.25, 0.25]])
     """
 
     _is_matrix = False
@@ -274,6 +301,12 @@ class StructuredMatrixScaling(_StructuredScaling, name="structured_matrix"):
         temperature_: That of q.
         weight_: W, [C, C].
         bias_: b, [C].
+
+    Example:
+        >>> scores, labels = [[0.98, 0.01, 0.01]] * 400, [0, 0, 1, 2] * 100
+        >>> calibrator = fastcal.calibrators.StructuredMatrixScaling().fit(scores, labels)
+        >>> calibrator.predict_proba(scores[:1]).round(2)
+        array([[0.5 , 0.25, 0.25]])
     """
 
     _is_matrix = True

@@ -21,16 +21,17 @@ _BUNDLES = 509
 # The most that the slope is drawn toward 1. More would gain where only the intercept is off, and
 # lose where the slope is off by two standard errors.
 _SLOPE_PULL = 0.4
-_LEAST_RISE = 1e-3  # in the output's log-odds, over the size of a typical score
+_LEAST_RISE = 1e-3  # This is in the output's log-odds, over the size of a typical score.
 _SIGNS = np.array([-1.0, 1.0])[:, None]
 
 
 class Lines(NamedTuple):
-    """Of each class, on its log-odds."""
+    """A line on the log-odds of each class."""
 
     slope: Array
     bias: Array
-    deviance: Array  # of no change. It is chi-square with two degrees of freedom if none is due.
+    # This is the deviance of no change. It is chi-square with two degrees if none is due.
+    deviance: Array
 
 
 class Table:
@@ -107,7 +108,7 @@ def _with_half_an_event(table: Array) -> tuple[Array, Array, Array]:
 
 
 def _intercepts(offsets: Array, weights: Array) -> Array:
-    """Those under which as many events are expected as happened, by bisection."""
+    """Bisects for the intercepts under which as many events are expected as happened."""
     events, middle = _total(weights[:, 1:]), np.zeros((len(weights), 1, 1))
     reach = np.abs(offsets).max() + 50
     while (reach := reach / 2) > 1e-11:
@@ -172,7 +173,7 @@ class ShrunkPlatt(PlattScaling, name="shrunk_platt"):
         for chunk in examples.chunks():
             table.add(*self._open_odds(chunk))
         self._set_line(table)
-        if examples.clusters is not None:  # the first line gives the residuals
+        if examples.clusters is not None:  # The first line gives the residuals.
             line = self._map().to(examples.labels.device)
             forecasts = ((chunk, line(Scores.of(chunk))) for chunk in examples.chunks())
             rarer = examples.labels.bincount(examples.weights, 2).argmin()[None]

@@ -14,8 +14,8 @@ from fastcal.calibrators.linear._partial_fit import LOG_ZERO, StreamedTemperatur
 from fastcal.calibrators.solvers import passes_over
 from fastcal.ops import row_pass
 
-_FLATTEST = 1e-6  # the label's mean gap to the top logit, at the highest temperature
-_LOG_RANGE = 80.0  # of the inverse temperature, which float32 must hold
+_FLATTEST = 1e-6  # At the highest temperature, this is the label's mean gap to the top logit.
+_LOG_RANGE = 80.0  # It bounds the log inverse temperature, whose exponential float32 must hold.
 # Newton's next step would be about the square of the last, which float32 sums could not resolve.
 _LAST_STEP, _LAST_FLOAT32_STEP = 1e-5, 2e-4
 _MOMENTS = ("mean", "variance", "margin")
@@ -23,8 +23,8 @@ _MOMENTS = ("mean", "variance", "margin")
 
 class Temperature(NamedTuple):
     value: float
-    floor: float  # the log-probability of a zero
-    trouble: str = ""  # why the NLL has no minimum
+    floor: float  # This is the log-probability of a zero.
+    trouble: str = ""  # It says why the NLL has no minimum.
 
 
 def _tempered(scores: Scores, temperature: float, floor: float) -> Tensor:
@@ -58,7 +58,10 @@ def _solve(
 
 
 def fit_temperature(rows: Predictions, clip: float | None = None) -> Temperature:
-    """Each step is one row pass. With ``clip``, lower log-probabilities are first raised to it."""
+    """Finds the temperature of least NLL, with one row pass for each step.
+
+    With ``clip``, lower log-probabilities are first raised to it.
+    """
     floor = log_floor(rows) if clip is None and has_label_on_zero(rows) else None
 
     def without_zeros(chunk: Predictions) -> Predictions:
@@ -70,7 +73,8 @@ def fit_temperature(rows: Predictions, clip: float | None = None) -> Temperature
     chunks = (lambda: rows.chunks(1)) if is_plain else passes_over(rows, without_zeros)
 
     def sums(chunk: Predictions, log_inverse: float) -> Tensor:
-        if log_inverse == 0 and "margin" in chunk.stats:  # the check of the rows found them
+        # The check of the rows has already computed these.
+        if log_inverse == 0 and "margin" in chunk.stats:
             return chunk.weighted_sum(torch.stack([chunk.stats[name] for name in _MOMENTS]))
         return chunk.weighted_sum(row_pass(chunk, _MOMENTS, math.exp(log_inverse)))
 
@@ -103,7 +107,7 @@ def fit_temperature(rows: Predictions, clip: float | None = None) -> Temperature
 
 
 def underflow(temperature: float) -> float:
-    """Log-probabilities below this give 0 anyway. Clipped there, a mask of -1e9 spoils no fit."""
+    """Returns the log-probability below which the result is 0. Masks are clipped there."""
     return -750 * max(temperature, 1)
 
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_NONE = 1e-12  # a variance that allows no change
+_NONE = 1e-12  # This variance allows no change.
 # The variances to try: those of the intercepts, and then those of the slopes.
 _SEARCH = {1: [0.01 * 4**step for step in range(7)], 0: [0.001 * 4**step for step in range(6)]}
 _ROUNDING = 1e-9
@@ -23,14 +23,14 @@ def _total(cells: Tensor) -> Tensor:
 
 
 class _Cells(NamedTuple):
-    """Each is [C, 2, cells], for the rows whose outcome is 0 and for those where it is 1."""
+    """Cells of rows [C, 2, cells], for the outcome 0 and for the outcome 1."""
 
     odds: Tensor
-    levers: Tensor  # the log-odds less their class's centre
+    levers: Tensor  # These are the log-odds less their class's centre.
     weights: Tensor
 
     def moved(self, changes: Tensor) -> Tensor:
-        """``changes`` [C, 2] are those of the slope, and of the log-odds at the centre."""
+        """Returns the log-odds after ``changes`` [C, 2] to the slope and to the centre's."""
         return self.odds.addcmul(self.levers, changes[:, :1, None]).add_(changes[:, 1:, None])
 
     def loss(self, changes: Tensor) -> float:

@@ -39,7 +39,7 @@ from fastcal.calibrators.multilabel._tables import limits_of, log_odds, tabulate
 from fastcal.calibrators.selection import make
 from fastcal.metrics import accuracy
 
-_LEAST_PROBABILITY = 1e-100  # that the shared map is believed to give
+_LEAST_PROBABILITY = 1e-100  # The shared map is never believed to give less.
 
 
 def _shared_odds(odds: Tensor, shared: nn.Module) -> Tensor:
@@ -55,7 +55,7 @@ def _calibrated_odds(
 
 
 class MultilabelCalibration(Calibration):
-    """Here the map gives each class's log-odds. A score that is not valid gives NaN."""
+    """The module of a multilabel fit, whose map gives log-odds. An invalid score gives NaN."""
 
     def forward(self, scores: Tensor) -> Tensor:  # type: ignore[override]
         check_floats("scores", scores)
@@ -133,7 +133,11 @@ class MultilabelScaling(Calibrator, name="multilabel"):
             scores: Each class's own probability or logit: [N, C], or [N] for one class.
             labels: 0 or 1 for each score, or ``ignore_index`` where that is not known.
             sample_weight, clusters, classes, class_dim: As in :meth:`Calibrator.fit`.
-            counts: Only for one class.
+            counts: As there too, but only for one class.
+            ignore_index: The label of an entry that is not known.
+
+        Returns:
+            This calibrator.
         """
         class_dim = self.class_dim if class_dim is None else class_dim
         by_row: Any = {"sample_weight": sample_weight, "counts": counts, "clusters": clusters}
@@ -209,13 +213,28 @@ class MultilabelScaling(Calibrator, name="multilabel"):
         )
 
     def predict(self, scores: Data) -> Any:
-        """Returns whether each class is more likely than not, in the shape of the scores."""
+        """Returns whether each class is more likely than not.
+
+        Args:
+            scores: As in :meth:`fit`.
+
+        Returns:
+            Booleans in the shape of the scores.
+        """
         return self.predict_proba(scores) > 0.5
 
     def score(
         self, X: Data, y: Data, sample_weight: Data | None = None, ignore_index: int = IGNORE_INDEX
     ) -> float:
-        """Returns the accuracy of :meth:`predict`, as the mean over classes."""
+        """Returns the accuracy of :meth:`predict`.
+
+        Args:
+            X, y: Scores and labels, as in :meth:`fit`.
+            sample_weight, ignore_index: As in :meth:`fit`.
+
+        Returns:
+            The mean accuracy over the classes, from 0 to 1.
+        """
         reading: Any = {"class_dim": self._class_dim_, "ignore_index": ignore_index}
         probs = self.predict_proba(X)
         return accuracy(probs, y, multilabel=True, sample_weight=sample_weight, **reading)

@@ -9,16 +9,17 @@ from torch import Tensor
 from fastcal._core import Multilabel, Predictions
 from fastcal.metrics import read_batch
 
-_CELLS, _FEWEST_CELLS, _CLASS_CELLS = 512, 64, 2**18  # the last is for all classes together
-_BUNDLES = 32  # of rows or of clusters; they are independent, and few enough to keep apart
-_FARTHEST = 700.0  # log-odds whose probability float64 still holds
+_CELLS, _FEWEST_CELLS, _CLASS_CELLS = 512, 64, 2**18  # The last is for all classes together.
+_BUNDLES = 32  # Bundles of rows or of clusters are independent, and few enough to keep apart.
+_FARTHEST = 700.0  # float64 still holds the probability of such log-odds.
 
 
 def log_odds(scores: Tensor, from_logits: bool, limits: tuple[float, float] | Tensor) -> Tensor:
-    """``limits`` stand in for those of 0 and of 1."""
+    """Returns the scores' log-odds, with ``limits`` in place of those of 0 and of 1."""
     odds = scores
     if not from_logits:
-        probs = scores.where((scores > 0) & (scores < 1), 0.5)  # so that no gradient is NaN
+        # This keeps every gradient from being NaN.
+        probs = scores.where((scores > 0) & (scores < 1), 0.5)
         odds = (probs.log() - (-probs).log1p()).masked_fill(scores <= 0, -math.inf)
         odds = odds.masked_fill(scores >= 1, math.inf)
     finite = odds.clamp(-_FARTHEST, _FARTHEST)
@@ -43,7 +44,7 @@ def _bundles(rows: Predictions) -> Tensor:
 
 
 def _add(sums: Tensor, places: Tensor, values: Tensor) -> None:
-    """In the same order every time."""
+    """Adds values at flat indices, in the same order on every run."""
     flat = places.flatten(), values.expand_as(places).flatten()
     if sums.is_cpu:
         sums.view(-1).index_add_(0, *flat)
@@ -52,11 +53,11 @@ def _add(sums: Tensor, places: Tensor, values: Tensor) -> None:
 
 
 class Tables(NamedTuple):
-    """They are on the host."""
+    """The sums that a multilabel fit reads, on the host."""
 
-    pooled: Predictions  # all classes together, with a cluster for each bundle
+    pooled: Predictions  # It holds all classes together, with a cluster for each bundle.
     odds: Tensor  # [2, C, 2, cells]: the mean in each cell, by half, class and outcome
-    weights: Tensor  # likewise
+    weights: Tensor  # They have the same shape.
     contradicts_a_mask: bool  # Some label of 1 has the logit -inf.
 
 

@@ -20,7 +20,7 @@ from fastcal.calibrators.networks._last_layer import (
 )
 
 _STEPS = 2000
-_BLOCK = 2**21  # features or logits that are swept at once
+_BLOCK = 2**21  # So many features or logits are swept at once.
 
 
 def _probabilities(features: Tensor, weight: Tensor, bias: Tensor, threshold: float) -> Tensor:
@@ -60,7 +60,8 @@ def _sweep(
 
     rows, places = np.nonzero(features)
     values = features[rows, places]
-    freed_at = thresholds.searchsorted(np.abs(values)).astype(np.int16)  # so that it radix-sorts
+    # NumPy sorts int16 by radix.
+    freed_at = thresholds.searchsorted(np.abs(values)).astype(np.int16)
     order = freed_at.argsort(kind="stable")
     rows, places, values = rows[order], places[order], values[order]
     ends = np.bincount(freed_at, minlength=1).cumsum()
@@ -76,7 +77,7 @@ def _sweep(
             free[:count] += freed @ columns
             freed.data = np.sign(freed.data)
             slope[:count] -= freed @ columns
-        slope[(last_steps > step).sum() : count] = 0  # as it is but for rounding
+        slope[(last_steps > step).sum() : count] = 0  # But for rounding, these are already 0.
         threshold = thresholds[min(step, len(thresholds) - 1)]
         logits = torch.from_numpy(free[:count] + threshold * slope[:count])
         right[:count], bins[:count], terms[:count] = row_terms(

@@ -19,7 +19,8 @@ from fastcal.ops import head_gaps, head_nll
 
 # Rows for each class at which a class's own weights learn as fast as the shared ones.
 _AMPLE_ROWS = 1000
-_CLEAR_GAIN = 3.0  # In log-likelihood. Two more factors gain so much by chance once in 20 fits.
+# This is in log-likelihood. Two more factors gain so much by chance once in 20 fits.
+_CLEAR_GAIN = 3.0
 
 
 def _common(

@@ -19,7 +19,7 @@ def _read(
     given: Tensor, family: str, columns: int, t0: float | None = None, *, as_logits: bool = False
 ) -> tuple[Tensor, Tensor | None, None]:
     raw, features = given.split([given.shape[1] - columns, columns], 1)
-    if family == "gumbel":  # a factor on its one scale is a factor on all its logits
+    if family == "gumbel":  # A factor on its one scale is a factor on all its logits.
         raw = head_log_probs(family, raw, None)
     elif as_logits and family != "softmax":
         return log_probs(family, raw, t0), features if columns else raw, None

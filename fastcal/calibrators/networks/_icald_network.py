@@ -14,14 +14,15 @@ from fastcal.calibrators.solvers import Network, random_weight, zeros
 from fastcal.nn import MEAN_ANCHORS, MEAN_LOG_WEIGHTS
 from fastcal.reference import FAMILIES
 
-_RANKS = 5  # how many of the largest probabilities the network reads
-_LEAST_LOG = -30.0  # below this, classes look alike, so that a logit of -1e9 sways nothing
+_RANKS = 5  # The network reads so many of the largest probabilities.
+_LEAST_LOG = -30.0  # Below this, classes look alike, so that a logit of -1e9 sways nothing.
 _POWERS = (0.0, 0.25, 1.0)
-_ANCHOR_GAIN = 10.0  # the penalty needs factors far from 1, within the few epochs that the NLL does
+# The penalty needs factors far from 1, within the few epochs that the NLL takes.
+_ANCHOR_GAIN = 10.0
 
 
 class Rows(NamedTuple):
-    """All that does not depend on the anchor."""
+    """The parts of each row that do not depend on the anchor."""
 
     raw: Tensor  # [N, P * C] as from a head: P parameters, the positive ones as logarithms
     inputs: Tensor  # [N, I], what the network reads
@@ -38,7 +39,7 @@ def parameter_count(family: str) -> int:
 
 
 def log_probs(family: str, raw: Tensor, t0: float | None) -> Tensor:
-    """By the twins, so that an exported calibrator needs nothing but torch."""
+    """Computes log-probabilities by the twins, so that an export needs nothing but torch."""
     if family not in FAMILIES:
         return raw.log_softmax(-1)
     return reference.cdf_log_probs(family, *reference.head_params(family, raw), t0=t0)
@@ -87,7 +88,7 @@ def read_rows(
 
 
 def standardised(rows: Rows, mean: Tensor, scale: Tensor, gain: Tensor) -> Rows:
-    """asinh keeps rows far from those of the fit from giving wild factors."""
+    """Standardises the inputs. asinh keeps rows far from the fit's from giving wild factors."""
     return rows._replace(inputs=((rows.inputs - mean) * scale).asinh() * gain)
 
 
@@ -100,10 +101,11 @@ def input_gains(rows: Rows, class_gain: float) -> Tensor:
 
 
 def initial_network(rows: Rows, width: int, random: Generator) -> Network:
-    """Its last layers are 0, so that every factor is exactly 1."""
+    """Returns a network whose last layers are 0, so that every factor is exactly 1."""
     inputs, outputs = rows.inputs.shape[1], rows.raw.shape[1]
     shared = outputs // rows.powers.shape[-1] * len(_POWERS)
-    gain = math.sqrt(inputs / min(inputs, 2 * _RANKS))  # `input_gains` already allows for many
+    # `input_gains` already allows for many inputs.
+    gain = math.sqrt(inputs / min(inputs, 2 * _RANKS))
     return {
         "hidden": gain * random_weight(inputs, width, random),
         "hidden_bias": random_weight(1, width, random)[0],
@@ -117,7 +119,7 @@ def initial_network(rows: Rows, width: int, random: Generator) -> Network:
 
 
 def log_factors(network: Network, rows: Rows, anchors: Tensor, class_gain: float) -> Tensor:
-    """[N, K, P, C] at anchors [K].
+    """Returns the logarithms of the factors [N, K, P, C], at anchors [K].
 
     Each is a curve in the class's probability, which all classes share, plus a term of the class's
     own. The curve has a handful of weights however many the classes, so few rows can fit it.

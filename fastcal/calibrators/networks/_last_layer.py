@@ -44,7 +44,7 @@ class LastLayerCalibrator(FeatureCalibrator):
     layer: Layer = field(kw_only=False)
 
     def _weight_and_bias(self) -> tuple[Array, Array]:
-        """[C, D] and [C]. A single output is the logit of class 1."""
+        """Returns the weight [C, D] and bias [C]. A single output is the logit of class 1."""
         weight, bias = _read_layer(self.layer)
         if len(weight) == 1:
             return np.concatenate([0 * weight, weight]), np.concatenate([[0], bias])
@@ -59,7 +59,11 @@ class LastLayerCalibrator(FeatureCalibrator):
         return classes
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file for :func:`fastcal.load`. There, ``layer`` is a tuple of arrays."""
+        """Writes a file for :func:`fastcal.load`, in which ``layer`` becomes a tuple of arrays.
+
+        Args:
+            path: The file. It is replaced at once or not at all.
+        """
         check_is_fitted(self)
         plain = copy.copy(self)
         plain.layer = _read_layer(self.layer)
@@ -72,7 +76,8 @@ def row_terms(criterion: str, logits: Tensor, labels: Tensor) -> tuple[Array, Ar
     Either criterion is the sum over bins of |the weighted sum of their terms|, over N. The NLL has
     all rows in the first bin.
     """
-    winners = torch.from_numpy(logits.numpy().argmax(1))  # several times quicker than torch's
+    # NumPy's argmax is several times quicker than torch's.
+    winners = torch.from_numpy(logits.numpy().argmax(1))
     logs, right = logits.log_softmax(1), (winners == labels).numpy()
     if criterion == "nll":
         return right, np.zeros(len(logs), np.intp), -logs.gather(1, labels[:, None]).numpy()[:, 0]

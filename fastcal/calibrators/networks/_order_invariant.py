@@ -27,7 +27,7 @@ from fastcal.calibrators.solvers import (
     zeros,
 )
 
-_LEAST_MULTIPLIER = 1e-6  # softplus can underflow, which would make a tie
+_LEAST_MULTIPLIER = 1e-6  # softplus can underflow, which would make a tie.
 _SOFTPLUS_OF_ONE = math.log(math.expm1(1 - _LEAST_MULTIPLIER))
 
 
@@ -37,7 +37,7 @@ def _depths(logs: Tensor) -> Tensor:
 
 
 def _inputs(ordered: Tensor) -> Tensor:
-    """Bounded, so that a logit of -1e9 does not swamp the rest."""
+    """Bounds the depths, so that a logit of -1e9 does not swamp the rest."""
     return ordered[:, 1:].clamp(max=50).asinh()
 
 
@@ -62,7 +62,7 @@ def _probabilities(
 
 
 def _initial_network(widths: list[int], random: Generator) -> Network:
-    """Its last layer is 0, so that every multiplier is 1."""
+    """Returns a network whose last layer is 0, so that every multiplier is 1."""
     network = {}
     for layer in range(len(widths) - 1):
         shape = widths[layer], widths[layer + 1]

@@ -27,8 +27,9 @@ from fastcal.calibrators.networks._last_layer import (
 )
 
 _LARGEST_TURN = 0.9  # radians
-_TURN_SHAPE = (5, 1)  # of the beta distribution that scales it
-_TURNS_PER_FEATURE = 16  # the mean rotation levels off at 90 degrees, and has reached 89.99 by then
+_TURN_SHAPE = (5, 1)  # Each turn is scaled by a draw from this beta distribution.
+# The mean rotation levels off at 90 degrees, and has reached 89.99 by then.
+_TURNS_PER_FEATURE = 16
 
 
 def _draw_turns(width: int, random: np.random.Generator) -> tuple[Array, Array]:
@@ -50,7 +51,7 @@ def _disjoint_run(pairs: Array, start: int) -> slice:
 
 
 def _duals(weight: Array) -> Array:
-    """[D, C]. A column times a rotated class vector is the cosine of its angle; 0 for zeros."""
+    """Returns columns [D, C] whose product with a rotated class vector is its angle's cosine."""
     squares = np.square(weight).sum(1)
     return np.ascontiguousarray(weight.T / np.where(squares > 0, squares, 1))
 
@@ -63,7 +64,7 @@ def _tilts(
     It is the same array each time, turned further in place.
     """
     tilted = weight.T.copy()
-    counted = weight.any(1)  # a row of zeros has no direction
+    counted = weight.any(1)  # A row of zeros has no direction.
     shares = counted / max(counted.sum(), 1)
     sines, cosines = np.sin(turns)[:, None], np.cos(turns)[:, None]
     alignment, reached, done = counted.astype(float), 0.0, 0

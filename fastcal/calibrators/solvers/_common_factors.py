@@ -21,7 +21,7 @@ class CommonFactors(NamedTuple):
 
 
 def _search(nll: Callable[[Tensor], float], count: int) -> Tensor:
-    """By Nelder and Mead's method, which needs no gradient where a head's bounds flatten it."""
+    """Minimises by Nelder and Mead's method, since a head's bounds can flatten the gradient."""
     found = minimize(
         lambda point: nll(torch.tensor(point)),
         np.zeros(count),

@@ -17,11 +17,12 @@ Network: TypeAlias = dict[str, Tensor]
 # Held-out rows with hardly an error among them would reward any rise in confidence.
 _MIN_ERRORS = 50
 _PATIENCE = 8  # epochs
-_TOLERANCE = 0.02  # over the root of the held-out rows: the relative gain that counts as progress
+# Over the root of the held-out rows, this is the relative gain that counts as progress.
+_TOLERANCE = 0.02
 
 
 def random_weight(inputs: int, outputs: int, random: np.random.Generator) -> Tensor:
-    """[inputs, outputs], on the scale of ``nn.Linear``."""
+    """Draws a weight [inputs, outputs] on the scale of ``nn.Linear``."""
     return torch.from_numpy(random.uniform(-1, 1, (inputs, outputs)) / math.sqrt(inputs))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_MAX_BLOCK_CLASSES = 24  # beyond, the Hessian's blocks cost more than the products they save
+_MAX_BLOCK_CLASSES = 24  # Past so many, the Hessian's blocks cost more than the products they save.
 
 
 def _rounding(sums: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Design:
         return torch.stack([weighted.sum(0), curvature.sum(0), weighted.mul_(features).sum(0)], 1)
 
     def preconditioner(self, moments: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-        """Near the Hessian's inverse, given its diagonal in the logits and in the penalty."""
+        """Approximates the Hessian's inverse, from its diagonal in logits and in penalty."""
         return _centred_diagonal(moments, ridge)
 
 

@@ -11,7 +11,7 @@ from fastcal.calibrators.solvers._newton import LEAST_PENALTY
 from fastcal.calibrators.solvers._passes import Passes
 
 _MAX_PASSES = 200
-_TOLERANCE = 1e-14  # of the objective
+_TOLERANCE = 1e-14  # It applies to the objective.
 
 
 class Regressions(NamedTuple):
@@ -23,12 +23,12 @@ class Regressions(NamedTuple):
 
 
 class Regressed(NamedTuple):
-    """Each has the K regressions on its first axis."""
+    """The results of K regressions, which lie along the first axis of each field."""
 
     params: Tensor
     objective: Tensor
     converged: Tensor
-    separates: Tensor  # every row is predicted right
+    separates: Tensor  # It is true where every row is predicted right.
 
 
 def regress(chunks: Passes[Regressions], used: Tensor, guess: Tensor) -> Regressed:
@@ -44,7 +44,7 @@ def regress(chunks: Passes[Regressions], used: Tensor, guess: Tensor) -> Regress
         parts = []
         for features, signs, weights in chunks():
             margins = ((params * units)[:, None] @ features)[:, 0].mul_(signs)
-            misses = (-margins).clamp_(min=-200).sigmoid_()  # subnormal numbers are slow
+            misses = (-margins).clamp_(min=-200).sigmoid_()  # Subnormal numbers are slow.
             pulls = weights * misses
             parts.append(
                 (
@@ -73,7 +73,7 @@ def regress(chunks: Passes[Regressions], used: Tensor, guess: Tensor) -> Regress
         params, objective, gradient, hessian, margin = state
         step = -(inverse_blocks(hessian, ridge) @ gradient[..., None])[..., 0]
         gain = -(gradient * step).sum(1)
-        is_stuck = damping < 1e-18  # rounding hides whatever is left to gain
+        is_stuck = damping < 1e-18  # Rounding hides whatever is left to gain.
         converged = (gain < _TOLERANCE * (1 + objective)) | (is_stuck & (gain < 1e-9))
         if (converged | is_stuck).all():
             break

@@ -14,9 +14,9 @@ from fastcal.calibrators.solvers._passes import Passes
 # Draws unpenalised fits to their start, so that separable rows have one finite answer.
 LEAST_PENALTY = 1e-11
 _MAX_STEPS, _MAX_PRODUCTS = 100, 5000
-_TOLERANCE = 1e-14  # of the objective
-_FIRM_PENALTY = 1e-4  # from here on, float32 resolves the flattest direction
-_LAST_GAIN = 1e-7  # a firm problem is then so near a quadratic that one unchecked step ends it
+_TOLERANCE = 1e-14  # It applies to the objective.
+_FIRM_PENALTY = 1e-4  # From this penalty on, float32 resolves the flattest direction.
+_LAST_GAIN = 1e-7  # A firm problem is then so near a quadratic that one unchecked step ends it.
 
 
 class Batch(NamedTuple):
@@ -33,13 +33,13 @@ class _Point(NamedTuple):
     objective: float
     gradient: Tensor
     least_log: float  # the least log-probability of any label
-    probs: list[Tensor]  # of each batch, if they are few enough to keep
+    probs: list[Tensor]  # Each batch's are kept, if they are few enough.
 
 
 class Solution(NamedTuple):
     params: Tensor
     converged: bool
-    separates: bool  # every row is predicted right
+    separates: bool  # It is true if every row is predicted right.
 
 
 def _dot(first: Tensor, second: Tensor) -> float:
@@ -87,7 +87,7 @@ def minimise(design: Design, batches: Passes[Batch], start: Tensor, penalty: Ten
             logs = log_probs(batch, params)
             own = logs.gather(1, batch.labels)
             parts.append(torch.stack([(own * batch.shares).sum(), own.min()]))
-            probs = logs.clamp_(min=-200).exp_()  # subnormal numbers are slow
+            probs = logs.clamp_(min=-200).exp_()  # Subnormal numbers are slow.
             errors = (probs * batch.shares).scatter_add_(1, batch.labels, -batch.shares)
             gradient += design.vjp(batch.features, errors)
             kept += [probs] if keeps else []
