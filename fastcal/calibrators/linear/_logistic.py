@@ -145,7 +145,8 @@ class QuadraticScaling(_LogisticScaling, name="quadratic"):
 
     Example:
         >>> scores, labels = [0.01] * 4 + [0.99] * 4, [0, 0, 0, 1, 1, 1, 1, 0]
-        >>> fastcal.calibrators.QuadraticScaling().fit(scores, labels).predict_proba([0.99]).round(2)
+        >>> calibrator = fastcal.calibrators.QuadraticScaling().fit(scores, labels)
+        >>> calibrator.predict_proba([0.99]).round(2)
         array([[0.25, 0.75]])
     """
 
