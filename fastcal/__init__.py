@@ -40,7 +40,7 @@ if _TYPE_CHECKING:
     from fastcal import calibrators, metrics, plots
     from fastcal._loading import load
     from fastcal._report import Report, report
-    from fastcal.calibrators import calibrate
+    from fastcal.calibrators import adjust_prior, calibrate, estimate_prior
     from fastcal.training import TabularClassifier, Trainer, fit_natural_posterior
 
 __all__ = [
@@ -48,6 +48,7 @@ __all__ = [
     "Report",
     "TabularClassifier",
     "Trainer",
+    "adjust_prior",
     "ald_log_probs",
     "ald_nll",
     "ald_probs",
@@ -58,6 +59,7 @@ __all__ = [
     "calibrators",
     "cdf_log_probs",
     "cdf_probs",
+    "estimate_prior",
     "fit_natural_posterior",
     "icald_penalty",
     "linear_row_stats",
@@ -80,7 +82,9 @@ _PACKAGES = ("calibrators", "losses", "metrics", "nn", "objectives", "plots", "r
 _LAZY = {
     "Trainer": "training",
     "TabularClassifier": "training",
+    "adjust_prior": "calibrators",
     "calibrate": "calibrators",
+    "estimate_prior": "calibrators",
     "fit_natural_posterior": "training",
     "load": "_loading",
     "Report": "_report",

@@ -2,6 +2,7 @@
 
 from fastcal._core import register_pickled_modules
 from fastcal.calibrators._calibrate import calibrate
+from fastcal.calibrators._prior_shift import adjust_prior, estimate_prior
 from fastcal.calibrators.base import (
     CALIBRATOR_KIND,
     Calibrator,
