@@ -10,7 +10,7 @@ import torch
 import fastcal
 from fastcal import metrics
 
-NO_SCORES = {"pacc_bound", "paic_bound"}
+NO_SCORES = {"pacc_bound", "paic_bound", "compare"}  # the last takes two sets of them
 NO_LABELS = {"mpaic_error", "mpaic_delta", "fisher_ratio"}
 METRICS = [
     name

@@ -37,6 +37,7 @@ from fastcal.metrics._calibration_test import (
     calibration_test,
 )
 from fastcal.metrics._chance import noise_floors, pvalues
+from fastcal.metrics._compare import compare
 from fastcal.metrics._copies import with_copies, with_multilabel_copies
 from fastcal.metrics._ece import (
     ReliabilityBins,
@@ -103,6 +104,7 @@ __all__ = [
     "brier_interval",
     "calibration_test",
     "classwise_ece",
+    "compare",
     "ece",
     "ece_by_class",
     "ece_by_group",
