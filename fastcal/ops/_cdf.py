@@ -106,7 +106,7 @@ def cdf_log_probs(family: str, *params: Tensor, t0: float | None = None) -> Tens
     """Return the logarithm of :func:`cdf_probs`, which stays exact where that underflows.
 
     Args:
-        theta, sigma, kappa, t0: As in :func:`ald_probs`.
+        family, params, t0: As in :func:`cdf_probs`.
 
     Returns:
         [..., C], in float64 if a parameter is, and otherwise in float32.
@@ -187,7 +187,7 @@ def ald_log_probs(theta: Tensor, sigma: Tensor, kappa: Tensor, t0: float = 0.5) 
     """Return the logarithm of :func:`ald_probs`, which stays exact where that underflows.
 
     Args:
-        family, params, t0: As in :func:`cdf_probs`.
+        theta, sigma, kappa, t0: As in :func:`ald_probs`.
 
     Returns:
         [..., C], in float64 if a parameter is, and otherwise in float32.
