@@ -78,10 +78,15 @@ def test_the_api_reference_is_current():
     assert listed == {module.__name__: module.__all__ for module in MODULES}
 
 
-def test_quickstart(capsys, one_thread):
-    runpy.run_path(str(ROOT / "examples" / "quickstart.py"), run_name="__main__")
+def test_quickstart(capsys, one_thread, tmp_path):
+    runpy.run_path(str(ROOT / "examples" / "quickstart.py"))["main"](tmp_path)
     output = capsys.readouterr().out
-    rows = re.findall(r"^(.+?) +(0\.\d+) +(0\.\d+) +(0\.\d+)$", output, re.MULTILINE)
-    assert [row[0] for row in rows] == ["softmax", "ALD", "ALD + MMD", "ICALD"]
-    assert all(float(accuracy) > 0.95 and float(ece) < 0.06 for _, accuracy, _, ece in rows)
+    before, after = (
+        [float(cell) for cell in re.search(rf"^{stage} (.+)", output, re.MULTILINE)[1].split()]
+        for stage in ("Before", "After")
+    )
+    assert after[0] >= before[0] - 0.01  # The accuracy holds, and NLL, Brier and ECE halve.
+    assert all(new < old / 2 for old, new in zip(before[1:], after[1:], strict=True))
+    assert fastcal.load(tmp_path / "digits.fastcal").classes_.size == 10
+    assert {path.suffix for path in tmp_path.iterdir()} == {".html", ".png", ".fastcal", ".onnx"}
     assert "backend: native" in output
