@@ -1,4 +1,4 @@
-"""Turns the races' results into the tables and the chart of docs/performance.md."""
+"""Turns the races' results into the tables of the terminal and of docs/performance.md."""
 
 import dataclasses
 import platform
@@ -21,7 +21,8 @@ HEADLINES = {
     "`Accumulator.update` 1536 x 50,257 bfloat16 logits": ["torchmetrics' ECE"],
     "`temperature` 50,000 x 1000": ["probmetrics", "scikit-learn"],
 }
-CHARTED = ("cdf", "smmd", "training", "metrics", "large", "calibrators")
+# These tables time again what others have timed, so the docs show only their ratios.
+RATIOS_ONLY = ("limits", "threads", "growth")
 
 
 @dataclasses.dataclass
@@ -34,9 +35,6 @@ class Result:
 
     def ratio(self, peer):
         return self.peers[peer] / self.seconds
-
-    def misses(self, peer):
-        return self.ratio(peer) < self.targets.get(peer, 0)
 
 
 def number(value):
@@ -64,18 +62,22 @@ def markdown(header, rows, text_columns=(0,)):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
 
-def table(results):
+def table(results, untimed=()):
     """A column for each peer if they are few, and otherwise a row."""
     peers = list(dict.fromkeys(peer for result in results for peer in result.peers))
+    times = {r.work: ["" if r.work in untimed else number(1e3 * r.seconds)] for r in results}
+    header = ["Work", "fastcal, ms"]
+    if not any(time for (time,) in times.values()):
+        header, times = ["Work"], dict.fromkeys(times, ())
     if len(peers) <= 4:
-        rows = [[r.work, number(1e3 * r.seconds), *(cell(r, p) for p in peers)] for r in results]
-        return markdown(["Work", "fastcal, ms", *peers], rows)
+        rows = [[r.work, *times[r.work], *(cell(r, p) for p in peers)] for r in results]
+        return markdown([*header, *peers], rows)
     rows = [
-        [*(["", ""] if place else [r.work, number(1e3 * r.seconds)]), peer, cell(r, peer)]
+        [*([""] * len(header) if place else [r.work, *times[r.work]]), peer, cell(r, peer)]
         for r in results
         for place, peer in enumerate(r.peers or [""])
     ]
-    return markdown(["Work", "fastcal, ms", "Peer", "Ratio"], rows, (0, 2))
+    return markdown([*header, "Peer", "Ratio"], rows, (0, len(header)))
 
 
 def headlines(results):
@@ -108,33 +110,15 @@ def tables(results):
     return {name: table([r for r in results if r.table == name]) for name in names}
 
 
-def draw_chart(results, path):
-    """Each work that has a target, against the peer that comes nearest to beating that."""
-    from matplotlib.figure import Figure
-
-    bars = [
-        (r, min(aimed, key=lambda peer: r.ratio(peer) / r.targets[peer]))
-        for name in CHARTED
-        for r in results
-        if r.table == name and (aimed := [peer for peer in r.peers if peer in r.targets])
-    ]
-    figure = Figure(figsize=(9.5, 0.8 + 0.22 * len(bars)), layout="constrained")
-    ax, places = figure.subplots(), range(len(bars))
-    ratios = [r.ratio(peer) for r, peer in bars]
-    colours = ["#d55e00" if r.misses(peer) else "#0072b2" for r, peer in bars]
-    ax.barh(places, [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)
-    ax.plot([r.targets[peer] for r, peer in bars], places, "k|", markersize=11, label="Target")
-    for place, (r, peer) in enumerate(bars):
-        end = max(r.ratio(peer), r.targets[peer], 1)
-        ax.text(1.1 * end, place, number(r.ratio(peer)), va="center", size=8)
-    ax.set_yticks(places, [f"{r.work}, against {p}".replace("`", "") for r, p in bars], size=8)
-    ax.set(xscale="log", xlim=(0.3, 2.5 * max(ratios)), ylim=(len(bars) - 0.4, -0.6))
-    ax.set_xlabel("Times as fast as the peer (orange: short of the target)")
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.axvline(1, color="grey", linewidth=0.8)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(loc="upper right", frameon=False)
-    figure.savefig(path, dpi=110)
+def tables_for_docs(results):
+    """The docs leave the targets out, and give each work's time once."""
+    found, timed = {}, set()
+    for name in dict.fromkeys(result.table for result in results):
+        own = [dataclasses.replace(r, targets={}) for r in results if r.table == name]
+        works = {result.work for result in own}
+        found[name] = table(own, works if name in RATIOS_ONLY else timed)
+        timed |= set() if name in RATIOS_ONLY else works
+    return found
 
 
 def filled_in(path, parts):
@@ -149,10 +133,10 @@ def filled_in(path, parts):
 
 
 def write_docs(results, other_tables):
-    parts = tables(results) | other_tables | {"machine": machine(), "headlines": headlines(results)}
+    parts = tables_for_docs(results) | other_tables
+    parts |= {"machine": machine(), "headlines": headlines(results)}
     pages = {
         path: filled_in(path, parts) for path in (ROOT / "docs/performance.md", ROOT / "README.md")
     }
-    draw_chart(results, ROOT / "docs/images/speed.png")
     for path, text in pages.items():
         path.write_text(text)
