@@ -40,8 +40,14 @@ FASTCAL_CUDA_VERSION=\"${CMAKE_CUDA_COMPILER_VERSION}\";\
 FASTCAL_CUDA_ARCHITECTURES=\"${architectures}\";\
 FASTCAL_WHY_NO_CUDA=\"${why_no_cuda}\";\
 FASTCAL_SOURCE_DIGEST=\"${FASTCAL_SOURCE_DIGEST}\"")
-  if(OpenMP_CXX_FOUND)
+  if(OpenMP_CXX_FOUND AND NOT APPLE)
+    # Torch is imported first, and its runtime has the same name, so the loader takes that one.
     target_link_libraries(${module} PRIVATE OpenMP::OpenMP_CXX)
+  elseif(OpenMP_CXX_FOUND AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    # macOS goes by path, and a second libomp aborts the process. So none is linked, and the calls
+    # are bound to torch's copy when the module loads, as are those to Python.
+    target_compile_options(${module} PRIVATE "SHELL:${OpenMP_CXX_FLAGS}")
+    target_include_directories(${module} SYSTEM PRIVATE ${OpenMP_CXX_INCLUDE_DIRS})
   endif()
 endfunction()
 
@@ -76,6 +82,32 @@ function(check_toolkit)
   endif()
 endfunction()
 
+# Sets CMAKE_CUDA_ARCHITECTURES to those of this machine's GPUs, with PTX for newer ones.
+function(choose_architectures)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE gpus ERROR_QUIET TIMEOUT 30)
+  separate_arguments(command UNIX_COMMAND "$ENV{CUDACXX}")
+  execute_process(COMMAND ${command} --list-gpu-arch OUTPUT_VARIABLE known ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${gpus}")
+  string(REPLACE "." "" gpus "${gpus}")
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  set(chosen "")
+  foreach(gpu IN LISTS gpus)
+    if(gpu GREATER_EQUAL 75)
+      if(NOT gpu IN_LIST known)  # It is newer than the toolkit.
+        set(gpu 90-virtual)
+      endif()
+      list(APPEND chosen ${gpu})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES chosen)
+  if(NOT chosen)
+    # The driver compiles the newest PTX that fits its GPU. The tensor-core kernels need sm_80.
+    set(chosen 75-virtual 80-virtual)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${chosen} PARENT_SCOPE)
+endfunction()
+
 if(FASTCAL_CUDA)
   check_toolkit()
 else()
@@ -89,9 +121,10 @@ elseif(why_no_cuda)
   set(FASTCAL_CUDA OFF)
 endif()
 if(FASTCAL_CUDA)
-  # Before any target, which copies it. Newer GPUs compile the last one's PTX when they load it.
+  # This comes before any target, which copies the architectures.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+    choose_architectures()
+    message(STATUS "fastcal: building for the GPU architectures ${CMAKE_CUDA_ARCHITECTURES}")
   endif()
   enable_language(CUDA)
 endif()

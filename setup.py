@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import warnings
 from pathlib import Path
 
@@ -37,6 +38,11 @@ class CMakeBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
         import pybind11
 
+        if not Path(sysconfig.get_path("include"), "Python.h").exists():
+            raise SystemExit(
+                "Building fastcal needs Python's headers: install python3-dev (Debian, Ubuntu) or "
+                "python3-devel (Fedora). FASTCAL_NATIVE=OFF installs it without its kernels."
+            )
         digest = runpy.run_path(str(ROOT / "fastcal" / "ops" / "_digest.py"))["source_digest"]
         options = {
             "CMAKE_BUILD_TYPE": "Release",
