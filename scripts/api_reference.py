@@ -43,6 +43,9 @@ def parse(module: str) -> ast.Module:
 def public_modules() -> list[str]:
     """fastcal, and each of its packages that has an ``__all__``."""
     packages = sorted(path.parent.name for path in ROOT.glob("fastcal/[a-z]*/__init__.py"))
+    packages += [
+        f"integrations.{x.stem}" for x in sorted(ROOT.glob("fastcal/integrations/[a-z]*.py"))
+    ]
     return ["fastcal", *filter(public_names, (f"fastcal.{name}" for name in packages))]
 
 

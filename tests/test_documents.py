@@ -73,6 +73,7 @@ def test_the_api_reference_is_current():
         section.split()[0]: re.findall(r"^\| `(\w+)", section, re.MULTILINE)
         for section in page.split("\n## ")[1:]
     }
+    assert listed.pop("fastcal.integrations.torchmetrics")
     assert listed.pop("fastcal.text")
     assert listed.pop("fastcal.vision")
     assert listed == {module.__name__: module.__all__ for module in MODULES}

@@ -86,6 +86,7 @@ from fastcal.metrics._scores import (
     nll,
 )
 from fastcal.metrics._smooth import smooth_ece
+from fastcal.metrics._tensor_state import TensorAccumulator
 from fastcal.metrics._totals import Totals, binomial_interval
 
 __all__ = [

@@ -50,7 +50,7 @@ from fastcal.calibrators.base._scores import has_masks
 from fastcal.calibrators.base._weights import as_counts
 from fastcal.metrics import with_stats
 
-# All but the first are those of a Newton step on the temperature.
+# The NLL shows which rows are valid, and the rest give a Newton step on the temperature.
 FIT_STATS = ("nll", "mean", "variance", "margin")
 
 
@@ -82,6 +82,10 @@ def _plain_name(name: object) -> object:
 class Calibrator(ClassifierMixin, Estimator):
     """The base of all calibrators: scikit-learn classifiers whose input is a model's scores.
 
+    Args:
+        from_logits: Whether scores are logits rather than probabilities.
+        class_dim: The axis of the classes; by default the last.
+
     Attributes:
         classes_: The label of each column of ``predict_proba``.
     """
@@ -101,11 +105,11 @@ class Calibrator(ClassifierMixin, Estimator):
     _class_dim_ = cast("int | None", None)  # for the calibrators that were saved without one
     _input_name: ClassVar[str] = "scores"
     _takes_scores: ClassVar[bool] = True
-    _vector_classes: ClassVar[int | None] = 2  # for which a row may be a single score
-    _is_method: ClassVar[bool] = True  # otherwise it is only a part of `Auto`
-    # Otherwise `_fit` gets the rows on the CPU, and may widen them all at once.
+    _vector_classes: ClassVar[int | None] = 2  # With so many, a row may be a single score.
+    _is_method: ClassVar[bool] = True  # False keeps it out of `names()`, as for parts of `Auto`.
+    # Unless this is set, `_fit` gets the rows on the CPU, and may widen them all at once.
     _fits_in_chunks: ClassVar[bool] = False
-    _takes_soft_labels: ClassVar[bool] = False  # which reach `_fit` as weighted rows
+    _takes_soft_labels: ClassVar[bool] = False  # They reach `_fit` as weighted rows.
     # scikit-learn would take any argument not called X or y for metadata.
     __metadata_request__fit: ClassVar = {"scores": UNUSED, "labels": UNUSED}
     __metadata_request__predict: ClassVar = {"scores": UNUSED}
@@ -118,7 +122,7 @@ class Calibrator(ClassifierMixin, Estimator):
         raise NotImplementedError
 
     def _map(self) -> nn.Module:
-        """From `Scores` to probabilities [N, C], in torch alone, with no branch on values."""
+        """Returns a module from `Scores` to probabilities [N, C], with no branch on values."""
         raise NotImplementedError
 
     def _keeps_argmax(self) -> bool:
@@ -251,7 +255,7 @@ class Calibrator(ClassifierMixin, Estimator):
     def _predict(
         self, scores: Data, log: bool = False, then: Callable[[Tensor], Tensor] | None = None
     ) -> tuple[Tensor, torch.device | None]:
-        """The module's output [..., C] or what ``then`` makes of it, and where to answer."""
+        """Returns the module's output [..., C], after ``then``, and the device to answer on."""
         check_is_fitted(self)
         self._check_columns(scores)
         rows = self._read(scores, None, self._class_dim_)
@@ -293,12 +297,25 @@ class Calibrator(ClassifierMixin, Estimator):
     def predict_log_proba(self, scores: Data) -> Any:
         """Returns the logarithm of :meth:`predict_proba`, taken before any rounding to float32.
 
-        A masked class has -inf, as has a zero that is left as it is. No other is below -708.
+        Args:
+            scores: As in :meth:`predict_proba`.
+
+        Returns:
+            The shape and type that :meth:`predict_proba` gives. A masked class has -inf, as has a
+            zero that is left as it is. No other value is below -708.
         """
         return self._by_class(scores, log=True)
 
     def predict(self, scores: Data) -> Any:
-        """Returns the likeliest of ``classes_`` after calibration, for each row."""
+        """Returns the likeliest of ``classes_`` after calibration, for each row.
+
+        Args:
+            scores: As in :meth:`predict_proba`.
+
+        Returns:
+            Labels in the shape of the rows: a tensor if the scores were one and the labels are
+            numbers, and otherwise an array.
+        """
         winners, device = self._predict(scores, then=lambda probs: probs.argmax(1, keepdim=True))
         labels = self.classes_[to_host(winners[..., 0])]
         return in_kind(labels, device if labels.dtype.kind in "biuf" else None)
@@ -306,7 +323,17 @@ class Calibrator(ClassifierMixin, Estimator):
     def score(
         self, X: Data, y: Data, sample_weight: Data | None = None, ignore_index: int = IGNORE_INDEX
     ) -> float:
-        """Returns the accuracy of :meth:`predict` on scores and labels such as ``fit`` takes."""
+        """Returns the accuracy of :meth:`predict` on scores and labels such as ``fit`` takes.
+
+        Args:
+            X: The scores.
+            y: The labels, in the shape of the rows.
+            sample_weight: How much each row counts.
+            ignore_index: Rows with this label are left out.
+
+        Returns:
+            The share of the rows that are predicted correctly, from 0 to 1.
+        """
         found = read_names("X", self.predict(X))
         labels = one_per_row("y", read_names("y", y), found.shape)
         weights, kept = read_weights(sample_weight, found.shape), labels != ignore_index
@@ -323,6 +350,9 @@ class Calibrator(ClassifierMixin, Estimator):
         Args:
             log: Whether it gives log-probabilities, and not probabilities. If it was fitted on
                 logits, it then also serves as a logits processor of transformers' ``generate``.
+
+        Returns:
+            A module in evaluation mode. It gives NaN for a row that is not valid.
 
         Example:
             >>> logits, labels = torch.randn(50, 3), torch.arange(50) % 3
@@ -378,7 +408,9 @@ class Calibrator(ClassifierMixin, Estimator):
             log: Whether the output is ``"log_probabilities"``, and not ``"probabilities"``.
 
         Example:
-            >>> import numpy as np, onnxruntime, tempfile
+            >>> import tempfile
+            >>> import numpy as np
+            >>> import onnxruntime
             >>> path = tempfile.mkdtemp() + "/calibrator.onnx"
             >>> calibrator = fastcal.calibrate([0.2, 0.2, 0.9, 0.9], [0, 1, 1, 1], "isotonic")
             >>> calibrator.to_onnx(path, ndim=1)

@@ -43,7 +43,7 @@ class Estimator(BaseEstimator):
         return self.get_params(deep=False)
 
     def _blank(self) -> Any:
-        """An unfitted twin. ``fit`` works on one, so that a failure leaves an earlier fit whole."""
+        """Returns an unfitted copy. ``fit`` works on one, so a failure spares an earlier fit."""
         return type(self)(**self.get_params(deep=False))
 
     def _adopt(self, other: "Estimator") -> None:
@@ -52,7 +52,11 @@ class Estimator(BaseEstimator):
         self.__dict__.update(other._fitted())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file for :func:`fastcal.load`, at once or not at all."""
+        """Writes a file for :func:`fastcal.load`, at once or not at all.
+
+        Args:
+            path: The file. It holds arrays and JSON, and no code.
+        """
         check_is_fitted(self)
         save_content(path, CALIBRATOR_KIND, _pack(self))
 

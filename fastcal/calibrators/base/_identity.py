@@ -26,6 +26,11 @@ class Identity(Calibrator, name="identity"):
         smoothing: The share of the uniform distribution in the output.
         from_logits: Whether scores are logits rather than probabilities.
         class_dim: The axis of the classes; by default the last.
+
+    Example:
+        >>> calibrator = fastcal.calibrators.Identity(smoothing=0.5).fit([0.2, 0.9], [0, 1])
+        >>> calibrator.predict_proba([1.0])
+        array([[0.25, 0.75]])
     """
 
     smoothing: float = 0.0
