@@ -31,15 +31,17 @@ VARIANTS = [
     ("skce_interval", {"level": "top_label"}),
     ("calibration_test", {"method": "block", "draws": None}),
     ("brier_decomposition", {"level": "top_label"}),
+    ("multicalibration_test", {"level": "top_label"}),
     ("skce", {"level": "marginal"}),
     ("skce_interval", {"level": "marginal"}),
 ]
 # These sort or scan each class's column, which the host does.
 SEQUENTIAL = [
     ("brier_decomposition", {}),
+    ("multicalibration_test", {}),
     ("calibration_test", {"level": "marginal"}),  # of weighted rows
 ]
-CASES = [(name, {}) for name in METRICS if name != "brier_decomposition"] + VARIANTS
+CASES = [(name, {}) for name in METRICS if (name, {}) not in SEQUENTIAL] + VARIANTS
 
 
 @pytest.fixture(params=["simulated", "cuda"])

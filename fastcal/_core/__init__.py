@@ -43,6 +43,7 @@ from fastcal._core._checks import (
     class_axis,
     computable,
 )
+from fastcal._core._feature_table import Column, Features, raw_columns, read_column, read_features
 from fastcal._core._last_layer import LastLayer
 from fastcal._core._migrations import UNKNOWN, accumulator_state, register_pickled_modules
 from fastcal._core._multilabel import Multilabel, check_entries, read_class_scores, read_multilabel
@@ -60,4 +61,4 @@ from fastcal._core._reading import (
 )
 from fastcal._core._storage import load_content, save_content
 from fastcal._core._version import __version__
-from fastcal._text import counted, shortened, visible
+from fastcal._text import counted, listing, shortened, visible

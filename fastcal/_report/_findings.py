@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fastcal import metrics
-from fastcal._core import Pairs, Predictions, __version__, to_host
+from fastcal._core import Features, Pairs, Predictions, __version__, to_host
 from fastcal._report import _kernel, _parts
 from fastcal._report._bins import reliability, suited_binning
 from fastcal._report._design import Design
@@ -135,11 +135,14 @@ def judged(
     names: list[Any] | None,
     predicted: _parts.Grouping | None,
     groupings: list[_parts.Grouping],
+    features: Features | None,
     settings: Settings,
     has_kernel: bool = True,
 ) -> dict[str, Any]:
     """Every figure but the repair's."""
     bins, seed, notes = settings.bins, settings.seed, _notes_on_input(rows, names is not None)
+    # This comes first, so that a bad table is refused before the other work.
+    segments = None if features is None else _parts.by_segment(rows, names, features, seed)
     level, binning = rows.level(None), "width" if names is None else suited_binning(rows)
     (forecast,) = rows.pairs(level)
     figures: dict[str, Any] = dict.fromkeys(_WHOLE_ROW_METRICS + EVENT_FIGURES)
@@ -190,6 +193,7 @@ def judged(
         "reliability": reliability(rows, bins, binning),
         "by_class": classes,
         "by_group": _parts.by_group(forecast, groupings, bins),
+        "segments": segments,
         "repair": None,
         "notes": notes,
         "fastcal": __version__,
@@ -202,6 +206,7 @@ def find(
     names: list[Any] | None,
     predicted: _parts.Grouping | None,
     groupings: list[_parts.Grouping],
+    features: Features | None,
     settings: Settings,
     if_counts: Predictions | None = None,
 ) -> dict[str, Any]:
@@ -210,10 +215,10 @@ def find(
     ``if_counts`` are the same rows with their weights read as counts, if they could be.
     """
     rows = without_equal_weights(with_copies(given))
-    found, other = judged(rows, names, predicted, groupings, settings), None
+    found, other = judged(rows, names, predicted, groupings, features, settings), None
     found["copies"] = rows.clusters is not None and given.clusters is None
     if if_counts is not None and kind(found) == "undetected":  # counts can only add evidence
-        other = verdict(judged(if_counts, names, predicted, groupings, settings))
+        other = verdict(judged(if_counts, names, predicted, groupings, features, settings))
         found["kind_if_counts"] = other["kind"]
     if settings.method is not None and rows.clusters is not None and found["bandwidth"] is None:
         found["notes"].append("No repair was tried: cross-validation needs more clusters.")

@@ -135,7 +135,7 @@ def find_multilabel(
     numbers = np.arange(len(pooled)) if pooled.kept is None else pooled.kept
     owners = torch.from_numpy(chosen[numbers // count]).to(rows.labels.device)
     groupings = [each._replace(codes=each.codes[owners]) for each in groupings]
-    found = judged(pooled, _OUTCOMES, None, groupings, settings, has_kernel=False)
+    found = judged(pooled, _OUTCOMES, None, groupings, None, settings, has_kernel=False)
     found |= strict(_by_class(data, names, settings.bins))
     clusters = None if rows.clusters is None else rows.units
     found |= {"multilabel": count, "rows": len(rows), "clusters": clusters}

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastcal._core import IGNORE_INDEX
 from fastcal._report._findings import Settings
-from fastcal._report._verdict import calls_for_repair
+from fastcal._report._verdict import bad_segment, calls_for_repair
 
 _SENTENCES = {
     "counts": "If the weights are counts, say so:",
@@ -18,7 +18,7 @@ _SENTENCES = {
 def _step(found: dict[str, Any], tried_auto: bool) -> str:
     if found["kind_if_counts"] not in (None, "undetected"):
         return "counts"
-    if calls_for_repair(found):
+    if calls_for_repair(found) or bad_segment(found):
         return "calibrate"
     return "recheck" if tried_auto or found["verdict"]["kind"] == "undetected" else "try_repair"
 
@@ -45,7 +45,11 @@ def with_next_step(
     sentence, given = _SENTENCES[step], _arguments(options)
     if step == "calibrate":
         function = "calibrator = fastcal.calibrate"
-        names += [] if method == "auto" else [repr(method) if isinstance(method, str) else "method"]
+        names += (
+            []
+            if method in ("auto", None)
+            else [repr(method) if isinstance(method, str) else "method"]
+        )
         given += _arguments({"random_state": settings.seed})
     elif step == "counts":
         given = [x.replace("sample_weight=", "counts=") for x in given]

@@ -1,14 +1,24 @@
-"""Where the model is off: its classes and groups, worst first."""
+"""Where the model is off: its classes, groups and segments, worst first."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from fastcal._core import Pairs, Predictions, visible
+from fastcal._core import Features, Pairs, Predictions, visible
+from fastcal._report._rows import measure
 from fastcal._report._words import json_name
-from fastcal.metrics import Totals, bin_totals, group_totals, noise_floors, pvalues, read_grouping
+from fastcal.metrics import (
+    Totals,
+    bin_totals,
+    group_totals,
+    multicalibration_test,
+    noise_floors,
+    pvalues,
+    read_grouping,
+)
 
 STRICT_LEVEL = 0.01  # of the checks beside the kernel test, so that together they add few alarms
 
@@ -92,3 +102,18 @@ def by_group(pairs: Pairs, groupings: list[Grouping], bins: int) -> list[dict[st
         columns = [None if column is None else json_name(column)] * len(names)
         entries += entries_of(names, totals, column=columns)
     return worst_first(entries)
+
+
+def by_segment(
+    rows: Predictions, names: list[Any] | None, features: Features, seed: int
+) -> dict[str, Any]:
+    """Search the features. Without class ``names``, the rows hold the top label's confidence."""
+    named = rows.replace(names=[json_name(name) for name in names or (0, 1)])
+    test = dataclasses.asdict(
+        measure(multicalibration_test, named, features=features, random_state=seed)
+    )
+    test["worst"] = test.pop("segments")
+    for entry in test["worst"]:
+        entry["label"] = entry["label"] if names else None
+        entry["miscalibrated"] = entry["pvalue"] <= STRICT_LEVEL
+    return test

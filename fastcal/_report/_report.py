@@ -14,6 +14,7 @@ from fastcal._core import (
     MOST_COUNTED,
     Classes,
     Data,
+    Features,
     Predictions,
     Seed,
     are_class_weights,
@@ -106,6 +107,7 @@ class Report:
         *,
         predicted: Data | None = None,
         groups: Groups | None = None,
+        features: Features | None = None,
         counts: Data | None = None,
         clusters: Data | None = None,
         title: str | None = None,
@@ -126,8 +128,8 @@ class Report:
         rows, classes = _read_confidence(confidence, correct, options), None
         if predicted is not None:
             classes = Grouping(None, *read_grouping("predicted", predicted, rows))
-        found = find(rows, None, classes, read_groups(groups, rows), settings)
-        return cls(with_next_step(found, options, settings))
+        found = find(rows, None, classes, read_groups(groups, rows), features, settings)
+        return cls(with_next_step(found, {"features": features, **options}, settings))
 
     @property
     def verdict(self) -> str:
@@ -170,6 +172,7 @@ def report(
     class_dim: int | None = None,
     classes: Classes | None = None,
     groups: Groups | None = None,
+    features: Features | None = None,
     sample_weight: Data | None = None,
     counts: Data | None = None,
     clusters: Data | None = None,
@@ -221,6 +224,8 @@ def report(
         ignore_index=ignore_index,
     )
     check_flag("multilabel", multilabel)
+    if multilabel and features is not None:
+        raise ValueError("features cannot go with multilabel=True: report on each class on its own")
     if multilabel:
         data = read_multilabel(probs, labels, **cast(Any, options)).reweighted(scaled_to_one)
         names, groupings = class_names(data.rows, probs), read_groups(groups, data.rows)
@@ -229,5 +234,5 @@ def report(
     rows = read(probs, labels, options)
     groupings = read_groups(groups, rows)
     if_counts = None if counts is not None else _weights_as_counts(rows, sample_weight)
-    found = find(rows, class_names(rows, probs), None, groupings, settings, if_counts)
-    return Report(with_next_step(found, options, settings))
+    found = find(rows, class_names(rows, probs), None, groupings, features, settings, if_counts)
+    return Report(with_next_step(found, {"features": features, **options}, settings))

@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 from fastcal._core import counted, visible
 from fastcal._report._parts import STRICT_LEVEL
 from fastcal._report._verdict import overall_tests, tested_parts
-from fastcal._report._words import event_name, forecast_name, number, part_name, percent, pvalue
+from fastcal._report._words import (
+    event_name,
+    forecast_name,
+    number,
+    part_name,
+    percent,
+    pvalue,
+    segment_forecast,
+)
 
 _SHOWN = 5
 _METRICS = {
@@ -35,6 +43,7 @@ class Section(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     caption: str
+    has_long_names: bool = False  # The terminal then wraps them, and does not shorten them.
 
 
 def heading(found: dict[str, Any]) -> tuple[str, str]:
@@ -170,6 +179,29 @@ def _groups(found: dict[str, Any]) -> Section:
     )
 
 
+def _segments(found: dict[str, Any]) -> Section:
+    test, is_named = found["segments"], (found["classes"] or 0) > 2
+    rows = [
+        [
+            visible(entry["name"]) + f": {segment_forecast(entry)}" * is_named,
+            f"{entry['rows']:,}",
+            f"{percent(entry['low'])} to {percent(entry['high'])}",
+            percent(entry["forecast"]),
+            percent(entry["frequency"]),
+            pvalue(entry["pvalue"]),
+        ]
+        for entry in test["worst"]
+    ]
+    caption = "" if is_named else f"The figures are for the {forecast_name(found)}. "
+    caption += (
+        "Forecast and Observed are means over the range in which the segment is furthest off, so "
+        "they overstate the gap. The p-values allow for the "
+        f"{counted(test['searched'], 'segment')} searched."
+    )
+    header = ["Segment", "Rows", "Range", "Forecast", "Observed", "p-value"]
+    return Section("Worst segments", header, rows, caption, has_long_names=True)
+
+
 def _repair(found: dict[str, Any]) -> Section:
     repair = found["repair"]
     names = _METRICS if found["classes"] else _METRICS | {"brier": "Top-label Brier score"}
@@ -183,6 +215,8 @@ def _repair(found: dict[str, Any]) -> Section:
         f"Over {repair['folds']} folds of {repair['rows']:,} rows, each scored by a calibrator "
         "fitted on the others."
     )
+    if found.get("segments"):
+        caption += " It did not use the features."
     if repair["before"] == repair["after"]:
         caption += " The scores were left as they are."
     else:
@@ -202,7 +236,7 @@ def _repair(found: dict[str, Any]) -> Section:
 
 
 def sections(found: dict[str, Any]) -> list[Section]:
-    optional = {"by_class": _classes, "by_group": _groups, "repair": _repair}
+    optional = {"by_class": _classes, "by_group": _groups, "segments": _segments, "repair": _repair}
     if (
         found["classes"] == 2 and not tested_parts(found)["class"]
     ):  # each would repeat the event's figures
@@ -211,5 +245,5 @@ def sections(found: dict[str, Any]) -> list[Section]:
         *([_event(found)] if found.get("events") is not None else []),
         _metrics(found),
         _tests(found),
-        *(make(found) for key, make in optional.items() if found[key]),
+        *(make(found) for key, make in optional.items() if found.get(key)),
     ]

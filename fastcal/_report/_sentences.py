@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from fastcal._core import counted
+from fastcal._core import counted, visible
 from fastcal._report._verdict import (
     LEVEL,
+    bad_segment,
     calls_for_repair,
     evidence,
     is_rare,
@@ -23,6 +24,7 @@ from fastcal._report._words import (
     percent,
     points,
     quoted,
+    segment_forecast,
     shown_bins,
 )
 
@@ -179,6 +181,17 @@ def _where(entries: list[Found], one: str) -> list[str]:
     return [f"{count} {many} are clearly off, and {one} {quoted(worst)} is the worst."]
 
 
+def _worst_segment(found: Found) -> list[str]:
+    if (worst := bad_segment(found)) is None:
+        return []
+    outcome = "it is right" if worst["label"] is None else "it happens"
+    return [
+        f'The worst segment is "{visible(worst["name"])}" ({counted(worst["rows"], "row")}, '
+        f"{p_is(worst['pvalue'])}). Where its {segment_forecast(worst)} averages "
+        f"{percent(worst['forecast'])}, {outcome} in {percent(worst['frequency'])} of cases."
+    ]
+
+
 def _unseen(found: Found) -> list[str]:
     lines = []
     if not is_rare(found):  # there, the ratio's interval says it better
@@ -200,7 +213,8 @@ def _advice(found: Found, verdict: str) -> list[str]:
     if not repair["helps"]:
         if calls_for_repair(found):
             return ["Calibrating mends the rate, though cross-validation cannot show the gain."]
-        return ["Calibrating shows no clear gain in cross-validation."]
+        without = " without the features" if found.get("segments") else ""
+        return [f"Calibrating{without} shows no clear gain in cross-validation."]
     key = repair["score"]
     score = {"brier": "Brier score", "nll": "NLL"}[key]
     score = score if found["classes"] else f"top-label {score}"
@@ -229,7 +243,9 @@ def verdict(found: Found, if_counts: dict[str, str] | None = None) -> dict[str, 
         details += _event_figures(found, headline)
     if not is_rare(found):
         details += _gap(found, answer)
-    places = [line for one, x in tested_parts(found).items() for line in _where(x, one)]
+    parts = tested_parts(found)
+    places = [*_where(parts["class"], "class"), *_where(parts["group"], "group")]
+    places += _worst_segment(found)
     if reason := evidence(found):
         details += _how_far(found, answer, *reason)
         if not places and _is_small(found):

@@ -29,10 +29,19 @@ def _wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
     )
 
 
+def _with_wrapped_name(row: list[str], room: int) -> list[list[str]]:
+    room = max(room * len(row[0]) // max(_width(row[0]), len(row[0])), 4)  # for wide letters
+    first, *rest = textwrap.wrap(row[0], room, subsequent_indent="  ", break_on_hyphens=False)
+    return [[first, *row[1:]], *([line] for line in rest)]
+
+
 def _table(section: Section) -> list[str]:
     rows = [section.header, *section.rows]
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)][1:]
-    names = [_fitted(row[0], max(_WIDTH - 2 - sum(widths), _LEAST_NAME)) for row in rows]
+    most = max(_WIDTH - 2 - sum(widths), _LEAST_NAME)
+    if section.has_long_names:
+        rows = [line for row in rows for line in _with_wrapped_name(row, most)]
+    names = [_fitted(row[0], most) for row in rows]
     room = max(map(_width, names))
     return [
         f"  {name}{' ' * (room - _width(name))}{''.join(map(str.rjust, row[1:], widths))}".rstrip()

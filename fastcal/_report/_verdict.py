@@ -25,7 +25,17 @@ def evidence(found: dict[str, Any]) -> tuple[str, float] | None:
 def tested_parts(found: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """With two classes, a test of each would only repeat the binned one."""
     is_binary = (found.get("multilabel") or 1) == 1 and found["classes"] == 2
-    return {"class": [] if is_binary else found["by_class"], "group": found["by_group"]}
+    return {
+        "class": [] if is_binary else found["by_class"],
+        "group": found["by_group"],
+        "segment": found["segments"]["worst"] if found.get("segments") else [],
+    }
+
+
+def bad_segment(found: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the worst segment if it is clearly off, and further off than all rows together."""
+    worst = next(iter(tested_parts(found)["segment"]), None)
+    return worst if worst and worst["miscalibrated"] and worst["columns"] else None
 
 
 def side(found: dict[str, Any], key: str, neutral: float) -> int:

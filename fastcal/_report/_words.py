@@ -69,6 +69,11 @@ def forecast_name(found: dict[str, Any]) -> str:
     return f"probability of class {quoted(found['positive_class'])}"
 
 
+def segment_forecast(entry: dict[str, Any]) -> str:
+    """Name the forecast that a segment was judged by."""
+    return "confidence" if entry["label"] is None else f"forecast of class {quoted(entry['label'])}"
+
+
 def event_name(found: dict[str, Any]) -> str:
     if found.get("multilabel"):
         return f"a class being {found['event_class']}"

@@ -12,6 +12,7 @@ from fastcal.calibrators.base import (
 )
 from fastcal.calibrators.binning import HistogramBinning, Isotonic, IterativePartitioning, VennAbers
 from fastcal.calibrators.brenier import BrenierIsotonic, BrenierIsotonicRegression
+from fastcal.calibrators.groups import Multicalibration
 from fastcal.calibrators.linear import (
     BetaCalibration,
     DirichletCalibration,
@@ -60,6 +61,7 @@ __all__ = [
     "Isotonic",
     "IterativePartitioning",
     "MatrixScaling",
+    "Multicalibration",
     "MultilabelScaling",
     "OrderInvariantNetwork",
     "PlattScaling",

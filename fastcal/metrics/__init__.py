@@ -57,6 +57,7 @@ from fastcal.metrics._individual import mpaic_delta, mpaic_error, pacc_bound, pa
 from fastcal.metrics._kce import kce, kce_upper_bound, skce
 from fastcal.metrics._kernel_problem import MOST_WIDENED, Bandwidth, kernel_problem, sampled
 from fastcal.metrics._mean_interval import Interval, mean_interval
+from fastcal.metrics._multicalibration import MulticalibrationTest, Segment, multicalibration_test
 from fastcal.metrics._multilabel import each_class, pooled_evenly
 from fastcal.metrics._noise_floor import ece_noise_floor
 from fastcal.metrics._plugin_kce import plugin_kce
@@ -95,7 +96,9 @@ __all__ = [
     "Decomposition",
     "FeatureGroup",
     "Interval",
+    "MulticalibrationTest",
     "ReliabilityBins",
+    "Segment",
     "accuracy",
     "accuracy_interval",
     "auc",
@@ -120,6 +123,7 @@ __all__ = [
     "kce_upper_bound",
     "mpaic_delta",
     "mpaic_error",
+    "multicalibration_test",
     "nll",
     "nll_interval",
     "pacc_bound",

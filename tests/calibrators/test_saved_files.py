@@ -27,7 +27,13 @@ OURS = {name for name, kind in ESTIMATORS.items() if kind.__module__.startswith(
 METHODS = sorted(OURS - {"shrunk_platt", "rare_lines"} | {"auto-rare", "auto-lines"})
 
 
+def features_of(inputs):
+    return {"x": np.asarray(inputs)[:, 0], "side": np.where(np.diff(inputs)[:, 0] > 0, "a", "b")}
+
+
 def predict(estimator, inputs):
+    if isinstance(estimator, fastcal.calibrators.Multicalibration):
+        return estimator.predict_proba(inputs, features=features_of(inputs))
     return getattr(estimator, "predict_proba", estimator.predict)(inputs)
 
 
@@ -120,6 +126,11 @@ def fit_example(method, classes, rows=1000):
     if method == "multilabel":
         present = truth + random.logistic(size=truth.shape) > 0
         return kind("beta", from_logits=True).fit(inputs, present), inputs
+    if method == "multicalibration":
+        features = features_of(inputs)
+        labels[(features["side"] == "a") & (features["x"] > -2)] = 0
+        fitted = kind("temperature", max_rounds=2, from_logits=True, random_state=0)
+        return fitted.fit(inputs, labels, features=features), inputs
     if method == "icald_head":
         inputs = np.hstack([-inputs, np.zeros((rows, 2 * classes))])
         return kind(random_state=0).fit(inputs, labels), inputs

@@ -9,7 +9,8 @@ from support import simulated
 from fastcal import metrics
 
 RANDOM = {"nll_interval", "brier_interval", "ece_noise_floor"}
-CASES = [(name, {}) for name in METRICS if name not in NO_LABELS | RANDOM | {"evaluate"}] + [
+APART = {"evaluate", "multicalibration_test"}  # These have checks of their own.
+CASES = [(name, {}) for name in METRICS if name not in NO_LABELS | RANDOM | APART] + [
     ("ece", {"binning": "mass", "norm": "l2", "debiased": True}),
     ("ece_interval", {"level": "marginal"}),
     ("reliability_bins", {"binning": "mass"}),
@@ -36,6 +37,8 @@ def test_every_figure(classes, weighted):
     for name, options in CASES:
         if not weighted or name not in ("kce_upper_bound", "calibration_test", "accuracy_interval"):
             assert_same(measure(name, table, **options), measure(name, rows, **options), 1e-8)
+    found, expected = (measure("multicalibration_test", x) for x in (table, rows))
+    assert_same((found.statistic, found.searched), (expected.statistic, expected.searched), 1e-5)
     found, expected = measure("evaluate", table), measure("evaluate", rows)
     assert_same(found | {"block_size": 0}, expected | {"block_size": 0}, 1e-8)
 

@@ -10,7 +10,13 @@ from fastcal.calibrators.base._estimator import (
 from fastcal.calibrators.base._features import FeatureCalibrator, with_finite_scores
 from fastcal.calibrators.base._folds import Splits, dealt, sampled, split_by, takes_groups, tallied
 from fastcal.calibrators.base._identity import Identity
-from fastcal.calibrators.base._modules import Calibration, Map, widest_float, without_zeros
+from fastcal.calibrators.base._modules import (
+    Calibration,
+    KeepsPrecision,
+    Map,
+    widest_float,
+    without_zeros,
+)
 from fastcal.calibrators.base._scores import (
     Scores,
     content_keys,
