@@ -1,16 +1,19 @@
 """Scores `auto` against probmetrics' best method, on files of predictions and on other models.
 
-Usage: python benchmarks/auto_quality.py [FILE.npz ...]
-Each file holds `labels`, and `logits` or `probs`. Without files, it scores scikit-learn's models.
+Usage: python benchmarks/auto_quality.py [FILE ...]
+A .npz file holds `labels`, and `logits` or `probs`. Any other is a table with its labels last, on
+which scikit-learn's models are trained. Without files, they are trained on scikit-learn's tables.
 """
 
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from probmetrics.calibrators import get_calibrator
+import pandas as pd
+from probmetrics.calibrators import ETSCalibrator, MLISplineCalibrator, get_calibrator
 from scipy.special import softmax
 from sklearn import datasets
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -23,31 +26,41 @@ from sklearn.preprocessing import scale
 import fastcal
 from fastcal.metrics import brier
 
-PEERS = ["ts-mix", "svs", "logistic"]
+PEERS = {name: partial(get_calibrator, name) for name in ("ts-mix", "svs", "logistic")}
+PEERS |= {"ensemble temperature": ETSCalibrator, "spline": MLISplineCalibrator}
+MOST_SPLINE_CLASSES = 20  # the peer takes half a second for each
+MOST_ROWS = 6000  # of a table
 
 
 def from_files(paths):
     for path in map(Path, paths):
-        arrays = np.load(path)
-        if "logits" in arrays:
+        if path.suffix != ".npz":
+            table = pd.read_csv(path, header=0 if path.suffix == ".csv" else None).dropna()
+            table = table.sample(min(len(table), MOST_ROWS), random_state=0)
+            labels = pd.factorize(table.pop(table.columns[-1]), sort=True)[0]
+            yield from from_models({path.stem: (pd.get_dummies(table).to_numpy(float), labels)})
+        elif "logits" in (arrays := np.load(path)):
             yield path.stem, softmax(arrays["logits"].astype(float), 1), arrays["labels"]
         else:
             probs = arrays["probs"].astype(float)
             yield path.stem, probs / probs.sum(1, keepdims=True), arrays["labels"]
 
 
-def from_models():
+def builtin_tables():
     def made(rows, classes, **options):
         shape = {"n_classes": classes, "n_informative": 8, "flip_y": 0.05}
         return datasets.make_classification(rows, random_state=0, **shape, **options)
 
-    tables = {
+    return {
         "wine": datasets.load_wine(return_X_y=True),
         "cancer": datasets.load_breast_cancer(return_X_y=True),
         "digits": datasets.load_digits(return_X_y=True),
         "rare": made(4000, 2, weights=[0.95]),
         "five": made(4000, 5),
     }
+
+
+def from_models(tables):
     models = {
         "logistic": LogisticRegression(),
         "bayes": GaussianNB(),
@@ -64,6 +77,7 @@ def from_models():
 def halvings(probs, labels):
     """Mean test Brier of no calibration, auto and each peer; and auto's mean seconds."""
     results = []
+    peers = [*PEERS.values()][: None if probs.shape[1] <= MOST_SPLINE_CLASSES else -1]
     for seed in range(5):
         fit, test = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
         start = time.process_time()
@@ -71,7 +85,7 @@ def halvings(probs, labels):
         seconds = time.process_time() - start
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            fitted += [get_calibrator(peer).fit(probs[fit], labels[fit]) for peer in PEERS]
+            fitted += [peer().fit(probs[fit], labels[fit]) for peer in peers]
             answers = [probs[test], *(each.predict_proba(probs[test]) for each in fitted)]
         results.append([*(brier(answer, labels[test]) for answer in answers), seconds])
     return np.mean(results, 0)
@@ -84,8 +98,9 @@ def main(problems):
     for name, probs, labels in problems:
         before, auto, *peers, seconds = halvings(probs, labels)
         ratios.append([auto / min(peers), auto / before])
+        best = list(PEERS)[np.argmin(peers)]
         print(
-            f"| {name} | {(len(labels) + 1) // 2} x {probs.shape[1]} | {PEERS[np.argmin(peers)]} "
+            f"| {name} | {(len(labels) + 1) // 2} x {probs.shape[1]} | {best} "
             f"| {ratios[-1][0]:.3f} | {ratios[-1][1]:.3f} | {seconds:.1f} |",
             flush=True,
         )
@@ -93,4 +108,4 @@ def main(problems):
 
 
 if __name__ == "__main__":
-    main(from_files(sys.argv[1:]) if sys.argv[1:] else from_models())
+    main(from_files(sys.argv[1:]) if sys.argv[1:] else from_models(builtin_tables()))

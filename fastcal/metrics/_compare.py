@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -131,7 +131,7 @@ def compare(
     own, rival = _rivals(a, b).unbind(1)
     rows = _as_two_outcomes(a, own.mean(0), rival.mean(0))
     settings: Any = {"confidence": confidence, "random_state": generator(random_state)}
-    interval = functools.partial(mean_interval, rows, draws=draws, **settings)
+    interval: Any = functools.partial(mean_interval, rows, draws=draws, **settings)
     # Each difference comes with what it would have been, had the label been the rival class.
     rival_losses = -rival.masked_fill(rival == 0, zero_probability).log()
     nll = log_losses(b, zero_probability) - log_losses(a, zero_probability)
@@ -139,7 +139,7 @@ def compare(
     accuracy = hits(b).double() - hits(a).double()
     # A row that the sample lacks could be one that only a gets right, or only b.
     down, up = (interval(accuracy, torch.full_like(accuracy, side)) for side in (-1, 1))
-    ece_a, ece_b = (ece_interval(x, labels, confidence=confidence) for x in (a, b))
+    ece_a, ece_b = (ece_interval(cast(Data, x), labels, confidence=confidence) for x in (a, b))
     found = {
         "nll": interval(nll, rival_losses[1] - rival_losses[0]),
         "brier": interval(brier, brier + 2 * (own - rival).diff(dim=0)[0]),
