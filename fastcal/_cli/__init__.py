@@ -16,6 +16,7 @@ from typing import NoReturn, TextIO
 _WRITTEN = ".csv, .tsv, .jsonl, .json, .parquet, .npz or .npy"
 _EXCLUSIVE = [*itertools.product(["scores", "positive"], ["confidence", "predicted", "correct"])]
 _EXCLUSIVE += [("label", "correct"), ("percent", "from_logits"), ("multilabel", "skip_label")]
+_MODULES = {"report": "_labelled", "fit": "_labelled", "compare": "_compare"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,16 +35,17 @@ def _check_output(options: argparse.Namespace, path: str) -> None:
         raise ValueError(f"{path!r} is not an ordinary file, or its folder does not exist")
     if target.exists() and any(n and Path(n).exists() and target.samefile(n) for n in inputs):
         raise ValueError(f"{path} is also an input, and would be lost. Write to another file")
-    holds = {"report": "a page", "fit": "a calibrator"}.get(options.command, _WRITTEN)
+    kinds = {"report": "a page", "fit": "a calibrator", "export": "an ONNX model"}
+    holds = kinds.get(options.command, _WRITTEN)
     tables = r"[ct]sv|jsonl|ndjson|np[yz]|parquet|xlsx"
     others = r"xlsx?|ods|pkl|pt|html|feather|zip|fastcal|safetensors"
     if re.search(rf"(?i)\.({others if holds == _WRITTEN else tables})(\.gz)?$", path):
         raise ValueError(f"{path} has the wrong extension: it would hold {holds}")
 
 
-def _add_input(command: argparse.ArgumentParser, is_labelled: bool) -> None:
+def _add_input(command: argparse.ArgumentParser, is_labelled: bool, name: str = "FILE") -> None:
     formats = "CSV, TSV, JSON, .xlsx, Parquet, .npz, .npy or .safetensors; - for standard input"
-    command.add_argument("file", metavar="FILE", help=formats)
+    command.add_argument("file", metavar=name, help=formats)
     add = command.add_argument_group("reading the file, where it leaves a doubt").add_argument
     add("--scores", type=_split, metavar="COL,...", help="one column or several; * is a wildcard")
     add("--confidence", metavar="COL", help="the probability of the predicted class")
@@ -67,12 +69,11 @@ def _add_input(command: argparse.ArgumentParser, is_labelled: bool) -> None:
         add("--first-label", type=int, choices=(0, 1), help="the number of the first class")
         add("--skip-label", action="append", metavar="VALUE", help="leave such rows out; repeats")
         add = command.add_argument
-        add("--method", default="auto", metavar="NAME", help="auto, none or one in fastcal info")
         add("--seed", type=int, default=0, metavar="N", help="for folds and samples (default 0)")
 
 
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """Return the options. A command adds to their ``notes`` what it took and what it skipped."""
+def _parser(arguments: Sequence[str]) -> tuple[_Parser, dict[str, _Parser]]:
+    """Return the parser, and that of each command."""
     purpose = "Check and repair the calibration of a classifier, from its predictions."
     parser = _Parser(prog="fastcal", description=purpose, allow_abbrev=False)
     version = import_module("fastcal._core").__version__ if "--version" in arguments else ""
@@ -85,6 +86,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     report = command("report", "Say whether predictions are calibrated, and where they are not.")
     fit = command("fit", "Fit a calibrator on held-out predictions.")
     apply = command("apply", "Copy a file, adding calibrated probabilities.")
+    compare = command("compare", "Say whether model B predicts the same rows better than A.")
+    export = command("export", "Write a calibrator as an ONNX model.")
     info = command("info", "Describe this installation, or a saved calibrator.")
     _add_input(report, is_labelled=True)
     add = report.add_argument
@@ -94,26 +97,50 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--bins", type=int, default=15, metavar="N", help="of the binned errors (default 15)")
     _add_input(fit, is_labelled=True)
     fit.add_argument("-o", "--output", required=True, metavar="CALIBRATOR", help="file to write")
+    for add in (report.add_argument, fit.add_argument):
+        add("--method", default="auto", metavar="NAME", help="auto, none or one in fastcal info")
+        add("--features", type=_split, metavar="COL,...", help="whose groups may be miscalibrated")
     add = apply.add_argument
     add("calibrator", metavar="CALIBRATOR", help="from fastcal fit, or from .save()")
     _add_input(apply, is_labelled=False)
     add("-o", "--output", required=True, metavar="OUT", help="its extension sets the format; or -")
     add("--prefix", default="calibrated_", metavar="TEXT", help="starts the new columns' names")
     add("--add-prediction", action="store_true", help="also add the class that is now likeliest")
+    add("--prior", type=_split, metavar="CLASS=SHARE,...", help="the new shares; or: estimate")
+    add("--source-prior", type=_split, metavar="CLASS=SHARE,...", help="default: those of the fit")
+    _add_input(compare, is_labelled=True, name="FILE_A")
+    add = compare.add_argument
+    add("file_b", metavar="FILE_B", help="the same rows, in the same order; it may be FILE_A")
+    add("--b-flags", action="append", default=[], metavar="FLAGS", help="to read FILE_B alone with")
+    add = export.add_argument
+    add("calibrator", metavar="CALIBRATOR", help="from fastcal fit, or from .save()")
+    add("-o", "--output", required=True, metavar="OUT.onnx", help="file to write")
+    add("--dtype", choices=("float16", "float32", "float64"), default="float32", help="of scores")
+    add("--ndim", type=int, metavar="N", help="the scores' axes (default 2); 1 for a lone score")
+    add("--log", action="store_true", help="give log-probabilities")
     info.add_argument("calibrator", metavar="CALIBRATOR", nargs="?")
     info.add_argument("--check", action="store_true", help="also test and time the kernels")
-    for each in (report, info):
+    for each in (report, compare, info):
         each.add_argument("--json", action="store_true", help="print one JSON object instead")
+    return parser, commands.choices
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Return the options. A command adds to their ``notes`` what it took and what it skipped."""
+    parser, commands = _parser(arguments)
     # The commands share their code, which may look at an option that one of them lacks.
-    unset = dict.fromkeys(["json", "output", "group", "predicted", "correct", "likelier"])
-    parser.set_defaults(**unset, arguments=arguments, notes=[], status=0, multilabel=False)
+    unset = ["json", "output", "group", "features", "predicted", "correct", "likelier"]
+    state = {"arguments": arguments, "notes": [], "status": 0, "multilabel": False}
+    parser.set_defaults(**dict.fromkeys(unset), **state)
     options, unknown = parser.parse_known_args(arguments)
-    given, fail = vars(options), commands.choices[options.command].error
+    given, fail = vars(options), commands[options.command].error
     if unknown:  # argparse would point to the help that lists no options.
         fail(f"unrecognized arguments: {' '.join(unknown)}")
     for name, other in _EXCLUSIVE:
         if given.get(name) and given.get(other) and given[name] != [given.get("confidence")]:
             fail(f"--{name} cannot go with --{other.replace('_', '-')}")
+    if given.get("source_prior") and not options.prior:
+        fail("--source-prior needs --prior")
     for name, least in {"bins": 1, "seed": 0, "max_size": 0}.items():
         if not least <= given.get(name, least) < 1e12:
             fail(f"--{name.replace('_', '-')} must be from {least} to below 10^12")
@@ -153,7 +180,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         options = parse(arguments)
-        module = "_labelled" if options.command in ("report", "fit") else "_apply"
+        module = _MODULES.get(options.command, "_apply")
         command = getattr(import_module(f"fastcal._cli.{module}"), options.command)
         # Nothing is printed until the work is done, so that an error stands alone.
         with warnings.catch_warnings(record=True) as caught:

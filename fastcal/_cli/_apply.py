@@ -1,4 +1,4 @@
-"""The commands that open a saved calibrator: apply, which goes a block at a time, and info."""
+"""The commands that open a saved calibrator: apply, which goes by blocks, export and info."""
 
 import json
 import warnings
@@ -14,9 +14,9 @@ from scipy.special import expit, logit, softmax, xlogy
 import fastcal
 from fastcal._cli import _names
 from fastcal._cli._names import Question, option
-from fastcal._cli._read import open_source
+from fastcal._cli._read import Source, open_source
 from fastcal._cli._scores import Scores, find_scores
-from fastcal._cli._table import Array, Columns, Table, in_class_order
+from fastcal._cli._table import Array, Columns, Table, in_class_order, number
 from fastcal._cli._write import Writer
 from fastcal._header import read_fit
 from fastcal._text import counted, listing
@@ -122,10 +122,48 @@ class _Plan:
         values = np.pad(values, [(0, 0), (0, missing)], constant_values=-np.inf)
         return values[:, np.argsort(self.order)]
 
+    def _probs(self, table: Table, calibrator: Any) -> Array:
+        scores = Scores(table.select(self.scores.names), None, self.scores.are_apart)
+        kinds = {each["name"]: each["kind"] for each in getattr(calibrator, "_layouts_", ())}
+        features = {name: table.select([name])[0].as_feature(kind) for name, kind in kinds.items()}
+        given = {"features": features} if features else {}
+        return calibrator.predict_proba(self._input(scores), **given)
+
+    def _shares(self, flag: str, items: list[str]) -> Array:
+        """Read a share for each class, by name. Of two classes, one is enough."""
+        names, _, numbers = zip(*(item.rpartition("=") for item in items), strict=True)
+        orders = (_names.indices(names, classes) for classes in self.namings[::-1])
+        order = next((each for each in orders if None not in each), [])
+        shares, is_one_of_two = [*map(number, numbers)], (len(order), len(self.classes)) == (1, 2)
+        if is_one_of_two:
+            order, shares = [*order, int(not order[0])], [*shares, 1 - shares[0]]
+        if sorted(order) != [*range(len(self.classes))] or not all(x >= 0 for x in shares):
+            raise ValueError(f"{flag} needs CLASS=SHARE for each of {listing(self.classes)}")
+        return np.array(shares)[np.argsort(order)] / (sum(shares) or 1)
+
+    def settle_prior(self, source: Source, calibrator: Any) -> None:
+        """Find the old and the new shares. An estimate takes a pass of its own over the file."""
+        options, old = self.options, getattr(calibrator, "_source_", {}).get("prior")
+        if options.multilabel or self.is_top_label:
+            raise ValueError("--prior needs classes that exclude each other, each with its score")
+        old = self._shares("--source-prior", options.source_prior) if options.source_prior else old
+        if old is None:
+            raise ValueError("this calibrator does not hold its class shares. Pass --source-prior")
+        if options.prior == ["estimate"]:
+            probs = np.concatenate([self._probs(x, calibrator) for x in source.tables(True)])
+            new = fastcal.estimate_prior(probs, old)
+        else:
+            new = self._shares("--prior", options.prior)
+        changes = [
+            f"{c}: {x:.3g} to {y:.3g}" for c, x, y in zip(self.classes, old, new, strict=True)
+        ]
+        options.notes.append(f"Class shares: {listing(changes, 10)}")
+        self.prior = old, new
+
     def calibrate(self, table: Table, calibrator: Any, keeps_lists: bool) -> dict[str, Array]:
         """Return the new columns of a block."""
-        scores = Scores(table.select(self.scores.names), None, self.scores.are_apart)
-        probs = calibrator.predict_proba(self._input(scores))
+        probs = self._probs(table, calibrator)
+        probs = fastcal.adjust_prior(probs, *self.prior) if self.options.prior else probs
         added = [*zip(self.names, probs[:, self.order].T, strict=True)]
         if keeps_lists and self.scores.columns[0].is_list and not self.is_top_label:
             added = [("probs", probs[:, self.order])]
@@ -149,6 +187,8 @@ def apply(options: Namespace) -> str:
         if not (calibrator := _load(options.calibrator))._takes_scores:  # This imports torch.
             raise TypeError(f"{options.calibrator} takes a network's features. Use it from Python")
         calibrator._refuses_probs_ = False  # The scale is settled, and each row stands alone.
+        if options.prior:
+            plan.settle_prior(source, calibrator)
         if first.other_arrays and not writer.is_copy:
             warnings.warn(f"the output lacks {listing(first.other_arrays)}", stacklevel=2)
         with fastcal._core.progress_bar(0, "Calibrating", " blocks", iterable=tables) as rest:
@@ -160,6 +200,17 @@ def apply(options: Namespace) -> str:
     if count := writer.escaped:
         options.notes.append(f"Escaped {counted(count, 'cell')} that a spreadsheet could run")
     return f"Wrote {counted(plan.rows, 'row')} to {options.output}, adding {listing(plan.added)}"
+
+
+def export(options: Namespace) -> str:
+    calibrator, fit = _load(options.calibrator), read_fit(options.calibrator)
+    calibrator.to_onnx(options.output, dtype=options.dtype, ndim=options.ndim, log=options.log)
+    if fit["scale"] in ("percentages", "logarithms"):
+        warnings.warn(
+            f"the fit read {fit['scale']}, which the model does not convert", stacklevel=2
+        )
+    classes = listing(fit["classes"][-1:] if options.ndim == 1 else fit["classes"])
+    return f"Wrote {options.output}, whose input 'scores' holds the {fit['takes']} of {classes}"
 
 
 def info(options: Namespace, path: str = "") -> str:
@@ -179,4 +230,6 @@ def info(options: Namespace, path: str = "") -> str:
     }
     shown |= {name: listing(value, 30) for name, value in shown.items() if type(value) is list}
     lines = [f"{name + ':':13} {value}" for name, value in shown.items()] + facts.get("checks", [])
-    return "\n".join([*lines, "", calibrator.summary()] if facts.get("method") == "auto" else lines)
+    return "\n".join(
+        [*lines, "", calibrator.summary()] if hasattr(calibrator, "summary") else lines
+    )

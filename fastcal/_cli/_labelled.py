@@ -59,9 +59,11 @@ class Labelled:
         flags = dict(sample_weight=options.weight, counts=options.counts, clusters=options.clusters)
         extras = {name: table.select([flag])[0] for name, flag in flags.items() if flag}
         groups = table.select(options.group)
-        _labels.fill_in_columns(table, options, [*extras.values(), *groups])
+        named = table.select([name for name in options.features or () if "*" not in name])
+        _labels.fill_in_columns(table, options, [*extras.values(), *groups, *named])
         columns, truth = table.select(options.scores), table.select(options.label)
-        if len({*truth, *columns, *extras.values()}) < len(truth + columns) + len(extras):
+        roles = [*truth, *columns, *extras.values()]
+        if len({*roles}) < len(roles) or {*named} & {*truth}:
             raise ValueError("a column is named twice, and can have only one role")
         label, classes, notes = truth[0], table.classes or [], options.notes
         if (multilabel := options.multilabel) or len(truth) > 1 or label.is_list:
@@ -88,6 +90,13 @@ class Labelled:
         self.values, self.classes = self.scores.rescale(numbers, self.scale), _typed(classes)
         self.labels = self.indices if multilabel else objects(self.classes)[self.indices]
         self.groups = {group.name: group.take(taken).tidy() for group in groups} or None
+        # A wildcard takes only the columns that have no other role.
+        features = [c for c in table.select(options.features) if c in named or c not in roles]
+        if options.features and (self.is_top_label or not features):
+            raise ValueError("--features needs columns of its own, and a score for each class")
+        self.features = {column.name: column.take(taken).as_feature() for column in features}
+        ids = (c for c in table.fields if c.words & _names.IDENTIFIER - {"fold"})
+        self.ids = {c.key: c.take(taken) for c in ids if not c.words & _names.KNOWN}
         self.extras: Any = {name: column.take(taken) for name, column in extras.items()}
         for name, column in self.extras.items():
             self.extras[name] = values = column.texts if name == "clusters" else column.numbers()
@@ -95,9 +104,11 @@ class Labelled:
             column.refuse(is_bad | (name == "counts" and values % 1 > 0), f"not valid as {name}")
         self.settings: Any = {"classes": self.classes, "from_logits": self.scale == "logits"}
         self.settings["multilabel"] = multilabel
+        self.settings |= {"features": self.features} if features else {}
         role = "Confidence" if self.is_top_label else "Scores"
         notes.append(f"{role}: {listing(self.scores.names)} ({self.scale})")
         notes.append(f"{'Correct' if options.correct else 'Labels'}: {label.name!r} ({how})")
+        notes += [f"Features: {listing([*self.features], 10)}"] if features else []
 
     def _match(self, options: Namespace) -> _labels.Match:
         if not self.is_top_label:
@@ -148,6 +159,17 @@ def report(options: Namespace) -> str:
     return json.dumps(found, indent=2, allow_nan=False) if options.json else str(shown)
 
 
+def _mean_probs(calibrator: Any, data: Labelled) -> list[float]:
+    """Return the shares that the calibrator holds for, from which --prior will start."""
+    weights = data.extras.get("sample_weight", np.ones(len(data.values)))
+    weights, total = weights * data.extras.get("counts", 1), np.zeros(len(data.classes))
+    for part in fastcal._core.row_slices(len(weights), len(total)):
+        features = {name: values[part] for name, values in data.features.items()}
+        given = {"features": features} if features else {}
+        total += weights[part] @ calibrator.predict_proba(data.values[part], **given)
+    return (total / total.sum()).tolist()
+
+
 def fit(options: Namespace) -> str:
     data, path = Labelled(options), options.output
     scores, names = data.values, data.scores.names
@@ -156,6 +178,8 @@ def fit(options: Namespace) -> str:
         scores = pd.DataFrame(scores, columns=names, copy=False)  # Python then matches by name too.
     calibrator = fastcal.calibrate(scores, data.labels, options.method, **settings)
     calibrator._source_ = {"columns": names, "scale": data.scale}
+    if not options.multilabel:
+        calibrator._source_["prior"] = _mean_probs(calibrator, data)
     calibrator.save(path)
     options.notes += ["", info(options, path), f"\nFitted on {len(scores):,} rows. Wrote {path}"]
     return f"Next: fastcal apply {shlex.quote(path)} NEW_FILE -o calibrated.csv"

@@ -190,6 +190,24 @@ class Column:
             self.refuse(np.array(doubtful), "which may have a thousands separator. Remove that")
         return values
 
+    def as_feature(self, kind: str | None = None) -> Any:
+        """Return the values as the ``kind`` that a fit read, or else as the one that they are."""
+        is_given = np.array([value.lower() not in _names.MISSING for value in self.texts])
+        given, values = self.take(is_given), np.full(len(is_given), np.nan)
+        is_date = all(re.match(r"\d{4}-\d\d-\d\d", value) for value in given.texts)
+        if not is_given.any():
+            return values
+        if kind == "date" or (kind is None and is_date):
+            return pd.to_datetime(np.where(is_given, self.texts, None), format="ISO8601", utc=True)
+        # Text among many numbers is a slip, and is refused. Among few it is a level, such as 5+.
+        is_level = np.isnan(_parsed(given.cells)).any() and len(given.counts) <= 20
+        if kind == "category" or (kind is None and (is_level or not given.is_numeric)):
+            return np.where(self.texts == "", None, self.texts)
+        if given.is_list:
+            raise ValueError(f"{self.name!r} holds lists, but a feature has one value in each row")
+        values[is_given] = given.indices("01") if kind == "boolean" else given.numbers()
+        return values
+
 
 def by_key(records: list[dict[str, Any]]) -> dict[str, Array]:
     keys = dict.fromkeys(key for record in records for key in record)

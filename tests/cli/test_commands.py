@@ -134,6 +134,7 @@ def test_info_checks_and_times_the_kernels(monkeypatch, capsys):
     ("arguments", "said", "spared"),
     [
         ("report --help", "--from-logits", {"torch", "numpy"}),
+        ("compare --help", "--b-flags", {"torch", "numpy"}),
         ("fit in.csv", "--output", {"torch", "numpy"}),
         ("fit in.csv -o cal", "-o cal --label b", {"torch", "sklearn"}),
         ("apply cal in.csv -o out.csv --scores p0", "--positive dog", {"torch", "sklearn"}),
