@@ -71,7 +71,7 @@ def from_models(tables):
     for table, (features, labels) in tables.items():
         for name, model in models.items():
             probs = cross_val_predict(model, scale(features), labels, cv=3, method="predict_proba")
-            yield f"{table}, {name}", probs, labels
+            yield f"{table}, {name}", probs / probs.sum(1, keepdims=True), labels
 
 
 def halvings(probs, labels):
@@ -94,10 +94,12 @@ def halvings(probs, labels):
 def main(problems):
     print("| Predictions | Fitted on | Best peer | Over that | Over no calibration | Seconds |")
     print("|---|---|---|--:|--:|--:|")
-    ratios = []
+    ratios, fixed = [], {name: [] for name in PEERS}
     for name, probs, labels in problems:
         before, auto, *peers, seconds = halvings(probs, labels)
         ratios.append([auto / min(peers), auto / before])
+        for peer, score in zip(PEERS, peers, strict=False):
+            fixed[peer].append(auto / score)
         best = list(PEERS)[np.argmin(peers)]
         print(
             f"| {name} | {(len(labels) + 1) // 2} x {probs.shape[1]} | {best} "
@@ -105,6 +107,7 @@ def main(problems):
             flush=True,
         )
     print("| Mean | | | {:.3f} | {:.3f} | |".format(*np.mean(ratios, 0)))
+    print("Over each peer:", ", ".join(f"{name} {np.mean(x):.3f}" for name, x in fixed.items()))
 
 
 if __name__ == "__main__":

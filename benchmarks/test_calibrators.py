@@ -10,7 +10,7 @@ from sklearn import calibration
 from workloads import size
 
 import fastcal
-from fastcal.metrics import nll
+from fastcal.metrics import brier, nll
 
 
 def predictions(rows, classes):
@@ -83,3 +83,27 @@ def test_structured_scaling(race, method, peer, rows, classes):
     ours, theirs = (nll(fit().predict_proba(probs), labels) for fit in fits)
     assert theirs == pytest.approx(ours, rel=2e-3)
     race("calibrators", f"`{method}` {size(rows, classes)}", fits[0], {"probmetrics": fits[1]})
+
+
+@pytest.mark.parametrize(
+    ("method", "peer", "classes"),
+    [
+        ("ensemble_temperature", "ETSCalibrator", 10),
+        ("ensemble_temperature", "ETSCalibrator", 100),
+        ("spline", "MLISplineCalibrator", 2),
+        pytest.param("spline", "MLISplineCalibrator", 10, marks=pytest.mark.long),
+    ],
+)
+def test_ensemble_temperature_and_spline(race, method, peer, classes):
+    module = pytest.importorskip("probmetrics.calibrators", reason="needs the bench extra")
+    pytest.importorskip("splinecalib", reason="needs the bench extra")
+    logits, labels = predictions(10_000, classes)
+    probs, new = (x.softmax(1).numpy() for x in logits.double().chunk(2))
+    labels, new_labels = (x.numpy() for x in labels.chunk(2))
+    fits = (
+        partial(fastcal.calibrate, probs, labels, method),
+        lambda: getattr(module, peer)().fit(probs, labels),
+    )
+    ours, theirs = (brier(fit().predict_proba(new), new_labels) for fit in fits)
+    assert theirs == pytest.approx(ours, rel=5e-3 if method == "spline" else 1e-5)
+    race("calibrators", f"`{method}` {size(5000, classes)}", fits[0], {"probmetrics": fits[1]})

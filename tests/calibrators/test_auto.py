@@ -62,6 +62,22 @@ def test_does_little_harm_to_a_calibrated_model(rows, classes):
     assert np.mean(harm) < 0.03 * (1 - (new**2).sum(1).mean())
 
 
+def test_a_spline_joins_the_blend_of_two_classes_and_keeps_their_order():
+    random = np.random.default_rng(0)
+    odds = 3 * random.standard_normal(4000)
+    labels = random.logistic(size=4000) < 0.8 * (odds + np.sin(odds))
+    auto = calibrate(odds, labels, from_logits=True)
+    assert auto.weights_["spline"] > 0.2
+    assert np.diff(auto.predict_proba(np.linspace(-40, 40, 2001))[:, 1]).min() >= 0
+
+
+def test_no_uniform_share_is_tried_beside_a_rare_class():
+    _, labels, truth = simulated(600, 3)
+    assert "ensemble_temperature" in calibrate(truth, labels).cv_scores_
+    labels[20:] = labels[20:].clip(max=1)
+    assert "ensemble_temperature" not in calibrate(truth, labels).cv_scores_
+
+
 def test_a_class_with_one_row_keeps_its_probability():
     random = np.random.default_rng(0)
     truth = softmax(2 * random.standard_normal((400, 3)) + [0, 0, -8], 1)

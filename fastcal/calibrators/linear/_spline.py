@@ -38,10 +38,11 @@ def _spline(scores: Scores, knots: Tensor, coefficients: Tensor, floor: float) -
 
 def _pieces(curve: Curve, rising: bool) -> Array:
     """Returns cubics [4, K + 1], highest power first. The first and the last are lines."""
-    spline = CubicSpline(curve.knots, curve.values, bc_type="natural")
     if rising:
         values = isotonic_regression(curve.values, weights=curve.precisions).x
         spline = PchipInterpolator(curve.knots, values)
+    else:
+        spline = CubicSpline(curve.knots, curve.values, bc_type="natural")
     ends = curve.knots[[0, -1]]
     slopes = spline(ends, 1).clip(min=0 if rising else None)
     lines = np.stack([[0, 0], [0, 0], slopes, spline(ends)])

@@ -10,9 +10,11 @@ from fastcal.calibrators.base import Calibrator, Identity, has_label_on_zero
 from fastcal.calibrators.binning import Isotonic
 from fastcal.calibrators.linear import (
     BetaCalibration,
+    EnsembleTemperatureScaling,
     PlattScaling,
     QuadraticScaling,
     ShrunkPlatt,
+    SplineCalibration,
     StructuredMatrixScaling,
     StructuredVectorScaling,
     TemperatureScaling,
@@ -62,12 +64,24 @@ def _fallbacks(rows: Predictions) -> dict[str, Calibrator]:
     return {"smoothed_identity": Identity(smoothing=min(share, 0.5)), "identity": Identity()}
 
 
+def _rare_share(rows: Predictions) -> float:
+    return rows.mean(torch.isin(rows.labels, rare_classes(rows)))
+
+
 def _suited(rows: Predictions, may_reverse: bool) -> dict[str, Calibrator]:
     count, classes, isotonics = rows.observations, rows.classes, _isotonics(rows)
     rarest = int(rows.labels.bincount(rows.counts, classes).min())
     is_binary = classes == 2
+    # A uniform share would swamp a rare class, and a spline would follow its few rows' noise.
+    has_rare = len(rare_classes(rows)) > 0 and _rare_share(rows) < _FEW_RARE
+    # Among more classes, a spline would double the time of a fit and gain under 0.1%.
+    has_spline = is_binary and rarest >= 100 and not has_rare
     conditions = {
         "temperature": (TemperatureScaling(), True),
+        "ensemble_temperature": (
+            EnsembleTemperatureScaling(),
+            classes <= _MAX_MATRIX_CLASSES and not (has_rare or has_spline),
+        ),
         "structured_vector": (StructuredVectorScaling(), not is_wide(rows)),
         "structured_matrix": (
             StructuredMatrixScaling(),
@@ -76,6 +90,7 @@ def _suited(rows: Predictions, may_reverse: bool) -> dict[str, Calibrator]:
         "platt": (PlattScaling(), is_binary and rarest >= 10),
         "beta": (BetaCalibration(), is_binary and rarest >= 25),
         "quadratic": (QuadraticScaling(), is_binary and rarest >= 50 and may_reverse),
+        "spline": (SplineCalibration(rising=not may_reverse), has_spline),
         "pooled_isotonic": (isotonics["pooled_isotonic"], count >= 100 and not is_wide(rows)),
         "strict_isotonic": (
             isotonics["strict_isotonic"],
@@ -87,7 +102,7 @@ def _suited(rows: Predictions, may_reverse: bool) -> dict[str, Calibrator]:
 
 def _has_odd_rare_class(rows: Predictions) -> bool:
     """Whether a few classes are rare and one is off. Larger maps would overfit in mending it."""
-    if not 0 < rows.mean(torch.isin(rows.labels, rare_classes(rows))) < _FEW_RARE:
+    if not 0 < _rare_share(rows) < _FEW_RARE:
         return False
     (fitted := RareLines(from_logits=rows.from_logits))._fit_rows(rows)
     return bool(fitted.lines_[1].any())

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit
 
 from fastcal._core import Array
 
 KNOTS = 31
 _POINTS = 256  # to which the rows are reduced
-_PENALTIES = 10.0 ** np.arange(2, -7.5, -0.75)  # relative to the data's own curvature
+_PENALTIES = 10.0 ** np.arange(1, -7.5, -0.75)  # relative to the data's own curvature
 _MAX_STEPS = 100
 
 
@@ -67,17 +66,16 @@ def _newton(
         probs = expit(odds)
         variances = probs * (1 - probs)
         hessian = (design.T * (totals * variances)) @ design + np.diag(penalties)
-        factor = cho_factor(hessian, check_finite=False)
         gradient = (totals * probs - table[1]) @ design + penalties * params
-        step = cho_solve(factor, gradient, check_finite=False)
-        if gradient @ step < 1e-9 * (1 + value):
+        step = np.linalg.solve(hessian, gradient)
+        if gradient @ step < 1e-4 + 1e-12 * value:  # this last step leaves about the square
             params = params - step
             break
         while (trial := objective(params - step)) > value:
             step /= 2
         params, value = params - step, trial
     # One Newton step from this fit gives the fit without a row, very nearly.
-    spreads = (design.T * cho_solve(factor, design.T, check_finite=False)).sum(0)
+    spreads = (design @ np.linalg.inv(hessian) * design).sum(1)
     information = totals * variances
     if information @ spreads > 2 + np.sqrt(information.sum()):
         return params, np.inf  # that step misleads if the degrees of freedom rest on so few rows
