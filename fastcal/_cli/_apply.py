@@ -133,7 +133,7 @@ class _Plan:
         """Read a share for each class, by name. Of two classes, one is enough."""
         names, _, numbers = zip(*(item.rpartition("=") for item in items), strict=True)
         orders = (_names.indices(names, classes) for classes in self.namings[::-1])
-        order = next((each for each in orders if None not in each), [])
+        order: list[Any] = next((each for each in orders if None not in each), [])
         shares, is_one_of_two = [*map(number, numbers)], (len(order), len(self.classes)) == (1, 2)
         if is_one_of_two:
             order, shares = [*order, int(not order[0])], [*shares, 1 - shares[0]]

@@ -92,8 +92,8 @@ class Labelled:
         self.groups = {group.name: group.take(taken).tidy() for group in groups} or None
         # A wildcard takes only the columns that have no other role.
         features = [c for c in table.select(options.features) if c in named or c not in roles]
-        if options.features and (self.is_top_label or not features):
-            raise ValueError("--features needs columns of its own, and a score for each class")
+        if options.features and not features:
+            raise ValueError("--features matches only columns that have another role")
         self.features = {column.name: column.take(taken).as_feature() for column in features}
         ids = (c for c in table.fields if c.words & _names.IDENTIFIER - {"fold"})
         self.ids = {c.key: c.take(taken) for c in ids if not c.words & _names.KNOWN}
@@ -104,7 +104,7 @@ class Labelled:
             column.refuse(is_bad | (name == "counts" and values % 1 > 0), f"not valid as {name}")
         self.settings: Any = {"classes": self.classes, "from_logits": self.scale == "logits"}
         self.settings["multilabel"] = multilabel
-        self.settings |= {"features": self.features} if features else {}
+        self.extras |= {"features": self.features} if features else {}
         role = "Confidence" if self.is_top_label else "Scores"
         notes.append(f"{role}: {listing(self.scores.names)} ({self.scale})")
         notes.append(f"{'Correct' if options.correct else 'Labels'}: {label.name!r} ({how})")

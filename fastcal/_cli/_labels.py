@@ -13,7 +13,7 @@ from fastcal._cli._scores import Scores, find_scores
 from fastcal._cli._table import Array, Column, Columns, Table, objects
 from fastcal._text import listing
 
-Match = tuple[Array, list[str], str]  # Each row's class, the classes, and how they were matched.
+Match = tuple[Array, list[str], str]  # It holds each row's class, the classes, and a note.
 
 
 def _only(columns: Columns, flag: str) -> Column:

@@ -198,11 +198,11 @@ class Column:
         if not is_given.any():
             return values
         if kind == "date" or (kind is None and is_date):
-            return pd.to_datetime(np.where(is_given, self.texts, None), format="ISO8601", utc=True)
+            return pd.to_datetime(np.where(is_given, self.texts, ""), format="ISO8601", utc=True)
         # Text among many numbers is a slip, and is refused. Among few it is a level, such as 5+.
         is_level = np.isnan(_parsed(given.cells)).any() and len(given.counts) <= 20
         if kind == "category" or (kind is None and (is_level or not given.is_numeric)):
-            return np.where(self.texts == "", None, self.texts)
+            return objects(value or None for value in self.texts)
         if given.is_list:
             raise ValueError(f"{self.name!r} holds lists, but a feature has one value in each row")
         values[is_given] = given.indices("01") if kind == "boolean" else given.numbers()
