@@ -74,6 +74,17 @@ def from_models(tables):
             yield f"{table}, {name}", probs / probs.sum(1, keepdims=True), labels
 
 
+def peer_score(peer, probs, labels, fit, test):
+    """A peer that fails is never the best. The spline does on scores with under three values."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            answer = peer().fit(probs[fit], labels[fit]).predict_proba(probs[test])
+        except Exception:
+            return np.nan
+    return brier(answer, labels[test])
+
+
 def halvings(probs, labels):
     """Mean test Brier of no calibration, auto and each peer; and auto's mean seconds."""
     results = []
@@ -81,13 +92,10 @@ def halvings(probs, labels):
     for seed in range(5):
         fit, test = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
         start = time.process_time()
-        fitted = [fastcal.calibrate(probs[fit], labels[fit])]
+        auto = fastcal.calibrate(probs[fit], labels[fit])
         seconds = time.process_time() - start
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            fitted += [peer().fit(probs[fit], labels[fit]) for peer in peers]
-            answers = [probs[test], *(each.predict_proba(probs[test]) for each in fitted)]
-        results.append([*(brier(answer, labels[test]) for answer in answers), seconds])
+        ours = [brier(x, labels[test]) for x in (probs[test], auto.predict_proba(probs[test]))]
+        results.append([*ours, *(peer_score(x, probs, labels, fit, test) for x in peers), seconds])
     return np.mean(results, 0)
 
 
@@ -97,17 +105,17 @@ def main(problems):
     ratios, fixed = [], {name: [] for name in PEERS}
     for name, probs, labels in problems:
         before, auto, *peers, seconds = halvings(probs, labels)
-        ratios.append([auto / min(peers), auto / before])
+        ratios.append([auto / np.nanmin(peers), auto / before])
         for peer, score in zip(PEERS, peers, strict=False):
             fixed[peer].append(auto / score)
-        best = list(PEERS)[np.argmin(peers)]
+        best = list(PEERS)[np.nanargmin(peers)]
         print(
             f"| {name} | {(len(labels) + 1) // 2} x {probs.shape[1]} | {best} "
             f"| {ratios[-1][0]:.3f} | {ratios[-1][1]:.3f} | {seconds:.1f} |",
             flush=True,
         )
     print("| Mean | | | {:.3f} | {:.3f} | |".format(*np.mean(ratios, 0)))
-    print("Over each peer:", ", ".join(f"{name} {np.mean(x):.3f}" for name, x in fixed.items()))
+    print("Over each peer:", ", ".join(f"{name} {np.nanmean(x):.3f}" for name, x in fixed.items()))
 
 
 if __name__ == "__main__":

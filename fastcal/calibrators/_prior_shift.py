@@ -29,7 +29,7 @@ _MAX_ROUNDS, _TOLERANCE = 1000, 1e-10
 
 
 def _in_class_order(name: str, shares: Any, probs: object, count: int) -> list[Any]:
-    """Reads a mapping or a Series by its keys, since ``value_counts`` sorts by size."""
+    """Read a mapping or a Series by its keys, since ``value_counts`` sorts by size."""
     keys = list(shares.keys())
     for classes in (list(getattr(probs, "columns", ())), list(range(count))):
         if set(keys) == set(classes):
@@ -72,7 +72,7 @@ def adjust_prior(
     from_logits: bool = False,
     class_dim: int | None = None,
 ) -> Any:
-    """Returns the probabilities for a population in which the classes have other shares.
+    """Return the probabilities for a population in which the classes have other shares.
 
     Each p[c] is multiplied by target[c] / source[c], and the row is normalised. That is exact if
     the scores were calibrated for ``source``, and the inputs of each class have not changed. From
@@ -120,7 +120,7 @@ def adjust_prior(
 
 
 def _em_step(rows: Predictions, source: Array) -> Callable[[Array], tuple[Array, float]]:
-    """Returns a function from shares to the next ones, and to their own log posterior."""
+    """Return a function from shares to the next ones, and to their own log posterior."""
     chunks = passes_over(rows, lambda chunk: Scores.of(chunk).probs())
     pseudocounts, is_present = rows.classes * source, source > 0
 
@@ -140,7 +140,7 @@ def _em_step(rows: Predictions, source: Array) -> Callable[[Array], tuple[Array,
 
 
 def _fixed_point(step: Callable[[Array], tuple[Array, float]], shares: Array) -> Array:
-    """Runs EM with Varadhan and Roland's extrapolation, since weak scores make plain EM crawl."""
+    """Run EM with Varadhan and Roland's extrapolation, since weak scores make plain EM crawl."""
     for _ in range(_MAX_ROUNDS):
         first, _ = step(shares)
         if np.abs(change := first - shares).max() < _TOLERANCE:
@@ -163,7 +163,7 @@ def _fixed_point(step: Callable[[Array], tuple[Array, float]], shares: Array) ->
 def estimate_prior(
     probs: Data, source: Data | float, *, from_logits: bool = False, class_dim: int | None = None
 ) -> Any:
-    """Estimates the shares of the classes among unlabelled rows, for :func:`adjust_prior`.
+    """Estimate the shares of the classes among unlabelled rows, for :func:`adjust_prior`.
 
     The shares t solve t = (sum of the rows adjusted to t + C source) / (N + C), by expectation
     maximisation. So they have the greatest likelihood once C rows like the source's are added,

@@ -33,14 +33,14 @@ def _check_alike(a: Predictions, b: Predictions, *given: object) -> None:
             f"probs_a and probs_b must be for the same rows and classes, got {a.classes} classes "
             f"for rows of shape {a.shape}, and {b.classes} for {b.shape}"
         )
-    for axis in ("columns", "index"):  # pandas objects name their classes and their rows
+    for axis in ("columns", "index"):  # A pandas object names its classes and its rows.
         first, second = (getattr(x, axis, ()) if hasattr(x, "iloc") else () for x in given)
         if len(first) and len(second) and [*first] != [*second] and {*first} == {*second}:
             raise ValueError(f"probs_a and probs_b must have their {axis} in the same order")
 
 
 def _rivals(a: Predictions, b: Predictions) -> Tensor:
-    """Returns what each model gives the label and the likeliest other class: [2, 2, N]."""
+    """Return what each model gives the label and the likeliest other class: [2, 2, N]."""
     found = []
     for part in a.slices():
         both, labels = torch.stack([x.take(part).probs() for x in (a, b)]), a.labels[part, None]
@@ -50,7 +50,7 @@ def _rivals(a: Predictions, b: Predictions) -> Tensor:
 
 
 def _as_two_outcomes(rows: Predictions, own: Tensor, rival: Tensor) -> Predictions:
-    """Returns rows that forecast class 1 of two, or else that the likeliest class is the label."""
+    """Return rows that forecast class 1 of two, or else that the likeliest class is the label."""
     outcomes = rows.labels == 1 if rows.classes == 2 else own >= rival
     forecasts = own.where(outcomes, rival)[:, None]
     return rows.with_scores(forecasts, False).replace(labels=outcomes.long(), classes=2)
@@ -74,7 +74,7 @@ def compare(
     counts: Data | None = None,
     clusters: Data | None = None,
 ) -> dict[str, Interval]:
-    """Returns model b's scores less model a's on the same rows, each with an interval.
+    """Return model b's scores less model a's on the same rows, each with an interval.
 
     Two models mostly find the same rows hard, so the mean of the rows' differences is far more
     precise than either score. Its interval is the bootstrap of :func:`nll_interval`. It allows for

@@ -54,7 +54,8 @@ def test_a_label_on_a_zero_is_never_left_alone(classes):
 def test_the_report_names_the_blend_that_calibrate_fits(classes, option):
     probs, labels, _ = simulated(400, classes)
     probs = softmax(np.log(probs) ** 3 + 9 * (probs > 0.7), 1)
-    options = {option: 3 + np.arange(400) % 40} if option else {}
+    # Large counts would give one method all the weight, which any folds agree on.
+    options = {option: 1 + np.arange(400) % (3 if option == "counts" else 40)} if option else {}
     repair = fastcal.report(probs, labels, random_state=5, **options).to_dict()["repair"]
     expected = calibrate(probs, labels, random_state=5, **options).weights_
     assert len(expected) > 1

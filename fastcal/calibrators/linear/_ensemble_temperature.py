@@ -16,7 +16,7 @@ from fastcal.calibrators.linear._scaling import clipped_logs
 from fastcal.calibrators.linear._temperature import fit_temperature, underflow
 from fastcal.calibrators.solvers import passes_over
 
-_REACH = 64  # how many times higher or lower than the NLL's temperature the Brier score's may be
+_REACH = 64  # The temperature is sought within this factor of the one with the least NLL.
 
 
 def _members(scores: Scores, temperature: float, floor: float) -> list[Tensor]:
@@ -31,7 +31,7 @@ def _ensemble(scores: Scores, weights: Tensor, temperature: float, floor: float)
 
 
 def _nearest_minimum(slope: Callable[[float], float]) -> float | None:
-    """Walks downhill from 0 until the slope turns. Returns None if it does not within reach."""
+    """Walk downhill from 0 until the slope turns. Return None if it does not within reach."""
     sign = math.copysign(1, slope(0.0))
     at, step = 0.0, -0.25 * sign
     while abs(at) < math.log(_REACH):
@@ -42,7 +42,7 @@ def _nearest_minimum(slope: Callable[[float], float]) -> float | None:
 
 
 def _least_on_simplex(gram: Array) -> Array:
-    """Returns the w >= 0 with a sum of 1 and the least w'Gw.
+    """Return the w >= 0 with a sum of 1 and the least w'Gw.
 
     Without the sum, the least w'Gw + (1 - sum w)² is at a multiple of it.
     """
@@ -94,7 +94,7 @@ class EnsembleTemperatureScaling(Calibrator, name="ensemble_temperature"):
         return [ConvergenceWarning(f"no temperature has the least Brier score: {trouble}")]
 
     def _best_shift(self, examples: Predictions, start: float) -> float | None:
-        """Returns ln(start / T) for the T of least Brier score, if there is one."""
+        """Return ln(start / T) for the T of least Brier score, if there is one."""
 
         def with_logits(chunk: Predictions) -> tuple[Predictions, Tensor]:
             logs = clipped_logs(Scores.of(chunk), self._floor_, underflow(_REACH * start))
@@ -105,7 +105,7 @@ class EnsembleTemperatureScaling(Calibrator, name="ensemble_temperature"):
 
         @functools.cache
         def slope(shift: float) -> float:
-            """Returns a positive multiple of the Brier score's derivative."""
+            """Return a positive multiple of the Brier score's derivative."""
             sums = []
             for chunk, logits in chunks():
                 probs = (logits * (math.exp(shift) / start)).clamp_(min=-300).exp_()

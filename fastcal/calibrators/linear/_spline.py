@@ -16,7 +16,7 @@ from fastcal.calibrators.solvers import KNOTS, Curve, smoothing_spline
 
 
 def _odds(scores: Scores, floor: float) -> Tensor:
-    """Returns log-odds [maps, N]: those of class 1 of two, or else of each class."""
+    """Return log-odds [maps, N]: those of class 1 of two, or else of each class."""
     odds = log_odds(scores.log_probs(floor).exp())
     return (odds[:, 1:] if odds.shape[1] == 2 else odds).T
 
@@ -37,7 +37,7 @@ def _spline(scores: Scores, knots: Tensor, coefficients: Tensor, floor: float) -
 
 
 def _pieces(curve: Curve, rising: bool) -> Array:
-    """Returns cubics [4, K + 1], highest power first. The first and the last are lines."""
+    """Return cubics [4, K + 1], highest power first. The first and the last are lines."""
     if rising:
         values = isotonic_regression(curve.values, weights=curve.precisions).x
         spline = PchipInterpolator(curve.knots, values)

@@ -60,7 +60,7 @@ from fastcal.metrics import with_copies
 from fastcal.ops import row_pass
 
 _LEAST_ROWS = 10
-_MOST_ROWS, _MOST_SCORES = 100_000, 5_000_000  # to choose on
+_MOST_ROWS, _MOST_SCORES = 100_000, 5_000_000  # The blend is chosen on no more than these.
 _SCORE_NAMES = {"brier": "Brier", "nll": "NLL"}
 _LEFT_ALONE = " That could be noise, so the scores are left as they are."
 
@@ -91,9 +91,9 @@ def _rows_to_choose_on(rows: Predictions, given: dict[str, Calibrator]) -> int:
 
 
 def _sample(rows: Predictions, most: int, random: np.random.Generator, merge: bool) -> Predictions:
-    """At most so many rows. If equal ones may be merged, their order plays no part."""
+    """Return at most so many rows. If equal ones may be merged, their order plays no part."""
     if merge:
-        # Of a wide row, a temperature sees little that these two do not show.
+        # A temperature sees little of a wide row that these two statistics do not show.
         keys = row_pass(rows, ["margin", "entropy"], 1).sum(0) if is_wide(rows) else None
         rows = tallied(rows, keys)
     return sampled(rows, most, random, rare_event(rows))
@@ -101,7 +101,7 @@ def _sample(rows: Predictions, most: int, random: np.random.Generator, merge: bo
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Auto(Calibrator, name="auto"):
-    """Blends the calibrators that suit the data, with weights that cross-validation chooses.
+    """A blend of the calibrators that suit the data, with weights that cross-validation chooses.
 
     As far as the gain could be noise, the weight goes to the identity; or for a rare event, to a
     Platt map that is drawn toward the identity. With two classes it keeps the order of the scores,
@@ -119,13 +119,13 @@ class Auto(Calibrator, name="auto"):
             splitter, which gets those as its groups; or pairs of row indices.
         from_logits: Whether scores are logits rather than probabilities.
         class_dim: The axis of the classes; by default the last.
-        random_state: For the folds.
+        random_state: A seed or a generator for the folds.
 
     Attributes:
         weights_: By name, the share of each calibrator in the blend.
         calibrators_: By name, those calibrators, fitted on all rows.
         cv_scores_: By name, the cross-validated score of each candidate that could be fitted.
-        rare_classes_: Those of many classes that got a line of their own.
+        rare_classes_: The rare classes, among three or more, that got a line of their own.
 
     Example:
         >>> print(fastcal.calibrate([0.9, 0.2], [1, 0]).summary())
@@ -147,7 +147,7 @@ class Auto(Calibrator, name="auto"):
     _fits_in_chunks = True
 
     def _saved_options(self) -> dict[str, Any]:
-        """A splitter is code, so a file holds only its description."""
+        """Describe a splitter and do not save it, since it is code."""
         is_plain = isinstance(self.cv, (numbers.Integral, str))
         return super()._saved_options() | ({} if is_plain else {"cv": repr(self.cv)[:200]})
 
@@ -217,7 +217,7 @@ class Auto(Calibrator, name="auto"):
             self._reason_ += f" Part of that could be noise, so {1 - trust:.0%} moved to {first}."
 
     def _fit_members(self, folds: Folds, rows: Predictions, random: np.random.Generator) -> bool:
-        """Fits them on all rows. Gives False if one had to be dropped for reversing the order."""
+        """Fit the members on all rows. Return False if one reversed the order and was dropped."""
         # A method that widens all its rows at once gets no more than it can hold.
         most = max(MOST_KEPT // rows.classes, _LEAST_ROWS)
         wide = [name for name in self.weights_ if not folds.plan.candidates[name]._fits_in_chunks]
@@ -253,7 +253,11 @@ class Auto(Calibrator, name="auto"):
         return self.classes_[np.any(biases, 0)].tolist() if biases else []
 
     def summary(self) -> str:
-        """A table of what was tried, and the reason for the choice."""
+        """Describe what was tried, and why the blend was chosen.
+
+        Returns:
+            A table of each candidate's cross-validated score and weight, followed by the reason.
+        """
         check_is_fitted(self)
         if not self.cv_scores_:
             return self._reason_

@@ -5,7 +5,15 @@ from fastcal.calibrators.base import ESTIMATORS, Calibrator
 
 
 def names() -> list[str]:
-    """Every method that :func:`fastcal.calibrate` accepts."""
+    """List the methods that :func:`fastcal.calibrate` accepts.
+
+    Returns:
+        Their names, in alphabetical order.
+
+    Example:
+        >>> "temperature" in fastcal.calibrators.names()
+        True
+    """
     return sorted(
         name
         for name, kind in ESTIMATORS.items()
@@ -14,7 +22,7 @@ def names() -> list[str]:
 
 
 def make(method: str | Calibrator, from_logits: bool, random_state: Seed) -> Calibrator:
-    """An unfitted calibrator. An instance lends its options, and any seed that it has."""
+    """Return an unfitted calibrator. An instance lends its options, and any seed that it has."""
     if isinstance(method, Calibrator) and method._takes_scores:
         calibrator = method._blank()
     else:

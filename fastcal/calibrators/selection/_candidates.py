@@ -24,18 +24,18 @@ from fastcal.calibrators.selection._order import asks_for_reversal
 from fastcal.calibrators.selection._rare_classes import FEWEST_FOR_RARITY, is_wide, rare_classes
 from fastcal.calibrators.selection._rare_lines import RareLines
 
-_MAX_MATRIX_CLASSES = 200  # past that, its penalty leaves next to nothing off the diagonal
-_FEW_RARE = 0.25  # of the weight
-_TELLING_DEVIANCE = 4.6  # which one calibrated model in ten reaches
+_MAX_MATRIX_CLASSES = 200  # Past that, the penalty leaves next to nothing off the diagonal.
+_FEW_RARE = 0.25  # Rare classes are few if they have less than this share of the weight.
+_TELLING_DEVIANCE = 4.6  # One calibrated model in ten reaches this.
 
 
 class Plan(NamedTuple):
-    candidates: dict[str, Calibrator]  # the first gets the weight that noise could explain
+    candidates: dict[str, Calibrator]  # The first gets the weight that noise could explain.
     scoring: str
     keeps_argmax: bool = False
     keeps_order: bool = False
     is_rare: bool = False
-    deviance: float = 0.0  # of two classes' scores as they are, against their best line
+    deviance: float = 0.0  # This compares two classes' scores as they are with their best line.
 
 
 def needs_no_widening(rows: Predictions, calibrators: Iterable[Calibrator]) -> bool:
@@ -44,7 +44,7 @@ def needs_no_widening(rows: Predictions, calibrators: Iterable[Calibrator]) -> b
 
 
 def rare_event(rows: Predictions) -> int | None:
-    """The rare one of two classes, if there is one."""
+    """Return the rare one of two classes, if there is one."""
     return next(iter(rare_classes(rows).tolist()), None) if rows.classes == 2 else None
 
 
@@ -57,7 +57,7 @@ def _isotonics(rows: Predictions) -> dict[str, Calibrator]:
 
 
 def _fallbacks(rows: Predictions) -> dict[str, Calibrator]:
-    """A label on a probability of 0 refutes it for certain, so those scores are not left alone."""
+    """Return the identity, after a smoothed one if some label has refuted a probability of 0."""
     if not has_label_on_zero(rows):
         return {"identity": Identity()}
     share = rows.mean(rows.stats["nll"].isinf())
@@ -134,7 +134,7 @@ def plan(
     scoring: str = "auto",
     keeps_argmax: bool = False,
 ) -> Plan:
-    """Fills in what the caller left to `Auto`."""
+    """Fill in what the caller left to `Auto`."""
     is_rare, fallbacks = rare_event(rows) is not None, _fallbacks(rows)
     scoring = scoring if scoring != "auto" else "nll" if is_rare else "brier"
     if candidates is not None:

@@ -25,20 +25,20 @@ def make_splits(cv: Any, X: Any, y: Array, groups: Any, random_state: Seed) -> l
     folds = min(check_integer("cv", 5 if cv is None else cv, 2), max(units, 2))
     _, strata, sizes = np.unique(y, return_inverse=True, return_counts=True)
     random = generator(random_state)
-    if groups is None:  # dealing sorted rows out also spreads a class with fewer rows than folds
+    if groups is None:  # Dealing sorted rows also spreads a class with fewer rows than folds.
         fold_of = np.lexsort([random.random(len(y)), strata]).argsort() % folds
         return [(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)) for k in range(folds)]
     kind = (
         model_selection.StratifiedGroupKFold if sizes.max() >= folds else model_selection.GroupKFold
     )
-    strata[sizes[strata] < folds] = sizes.argmax()  # or scikit-learn would warn of them
+    strata[sizes[strata] < folds] = sizes.argmax()  # scikit-learn would warn of tiny classes.
     return list(
         kind(folds, shuffle=True, random_state=int(random.integers(2**31))).split(X, strata, groups)
     )
 
 
 def weight_name(estimator: Any) -> str | None:
-    """What ``estimator.fit`` calls the weights, if it takes any."""
+    """Return what ``estimator.fit`` calls the weights, if it takes any."""
     if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
         step, last = estimator.steps[-1]
         name = weight_name(last)
@@ -48,13 +48,13 @@ def weight_name(estimator: Any) -> str | None:
     if not takes_them and any(p.kind is p.VAR_KEYWORD for p in parameters):
         if get_config()["enable_metadata_routing"]:
             return "sample_weight"
-        if hasattr(estimator, "refit"):  # a search hands them to what it searches over
+        if hasattr(estimator, "refit"):  # A search hands them to what it searches over.
             return weight_name(estimator.estimator)
     return "sample_weight" if takes_them else None
 
 
 def groups_name(estimator: Any) -> str | None:
-    """What ``estimator.fit`` calls the groups, if it is a search whose splitter takes them."""
+    """Return what ``estimator.fit`` calls the groups, if it is a search that splits by them."""
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
         name = groups_name(last)
@@ -65,7 +65,7 @@ def groups_name(estimator: Any) -> str | None:
 
 
 def check_classes_are_seen(splits: list[Any], y: Array) -> None:
-    """A few rows of a class that their fold never saw are a fair warning. Whole classes are not."""
+    """Refuse folds that hold out whole classes. A few rows of an unseen class are allowed."""
     names, codes = np.unique(y, return_inverse=True)
     held, unseen = np.zeros((2, len(names)))
     for train, test in splits:
@@ -83,7 +83,7 @@ def check_classes_are_seen(splits: list[Any], y: Array) -> None:
 
 
 def _is_one_vs_one(model: Any) -> bool:
-    """With three classes the shape does not tell, as there are also three pairs."""
+    """Whether the scores are by pair. With three classes their shape cannot tell."""
     if isinstance(model, FrozenEstimator):
         return _is_one_vs_one(model.estimator)
     if isinstance(model, Pipeline):
@@ -94,7 +94,7 @@ def _is_one_vs_one(model: Any) -> bool:
 
 
 def _in_columns(scores: Array, known: Array, classes: Array, from_logits: bool) -> Array:
-    """A column for each of ``classes``. One that is not ``known`` has probability 0."""
+    """Return a column for each of ``classes``. One that is not ``known`` has probability 0."""
     places = {name: place for place, name in enumerate(classes.tolist())}
     full = np.full((len(scores), len(classes)), -np.inf if from_logits else 0.0)
     full[:, [places[name] for name in known.tolist()]] = scores
@@ -117,7 +117,7 @@ def model_scores(model: Any, X: Any, classes: Array, from_logits: bool) -> Array
 
 
 def unmasked(logits: Array) -> Array:
-    """A class that a fold never saw is less likely than any other, but it is not ruled out."""
+    """Make a class that a fold never saw less likely than any other, but not impossible."""
     is_unseen = logits == -np.inf
     logits = logits - logits.max(1, keepdims=True)
     return np.where(is_unseen, logits[~is_unseen].min() - math.log(2), logits)
@@ -134,7 +134,7 @@ def fold_scores(
 ) -> Array:
     train, test = split
     seen = np.unique(y[train])
-    if len(seen) == 1:  # most classifiers refuse this
+    if len(seen) == 1:  # Most classifiers refuse a single class.
         return _in_columns(np.ones((len(y[test]), 1)), seen, classes, from_logits)
     fitted_on, held_out = _safe_indexing(X, train), _safe_indexing(X, test)
     if get_tags(estimator).input_tags.pairwise:

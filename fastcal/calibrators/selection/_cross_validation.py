@@ -18,18 +18,18 @@ from fastcal.calibrators.selection._stacking import Forecasts
 from fastcal.calibrators.solvers import MOST_KEPT
 
 REVERSES = "would reverse the order of some scores"
-_FEWEST_SAMPLED = 1000  # rows, unless even those are too many scores to widen
+_FEWEST_SAMPLED = 1000  # A sample has this many rows, unless they are too many scores to widen.
 
 
 def sample_size(classes: int, most_rows: int, most_scores: int) -> int:
-    """How many rows to cross-validate on."""
+    """Return how many rows to cross-validate on."""
     return min(
         most_rows, max(most_scores // classes, min(_FEWEST_SAMPLED, MOST_KEPT // classes), 20)
     )
 
 
 def fit_copy(plan: Plan, name: str, rows: Predictions) -> tuple[Calibrator, str]:
-    """A fitted copy of a candidate, and the reason to leave it out if there is one."""
+    """Return a fitted copy of a candidate, and the reason to leave it out if there is one."""
     member = plan.candidates[name]._blank().set_params(from_logits=rows.from_logits)
     troubles = member._fit_rows(rows)
     if plan.keeps_argmax and not member._keeps_argmax():
@@ -53,14 +53,13 @@ class Folds:
     def __init__(self, plan: Plan, rows: Predictions, splits: Splits) -> None:
         held = np.concatenate([test for _, test in splits])
         self.plan, self.rows = plan, rows.take(held)
-        if (
-            rows.clusters is None and np.bincount(held).max() > 1
-        ):  # a row held out twice is still one
+        # A row that is held out twice is still one observation.
+        if rows.clusters is None and np.bincount(held).max() > 1:
             self.rows = self.rows.replace(clusters=torch.from_numpy(held).to(rows.labels.device))
         ends = np.cumsum([0, *(len(test) for _, test in splits)]).tolist()
         self.parts = list(itertools.starmap(slice, itertools.pairwise(ends)))
         self.members: dict[str, list[Calibrator]] = {name: [] for name in plan.candidates}
-        self.dropped: dict[str, str] = {}  # with the reason
+        self.dropped: dict[str, str] = {}  # Each name maps to the reason.
         is_lean = needs_no_widening(rows, plan.candidates.values())
         with LateProgress("calibrating") as progress:
             for fold, (train, _) in enumerate(splits):
@@ -75,7 +74,7 @@ class Folds:
         self._check_line()
 
     def _check_line(self) -> None:
-        """A few absurd scores, as naive Bayes gives, can sway a line and spoil its Brier score."""
+        """Drop the line if a few absurd scores, as naive Bayes gives, spoiled its Brier score."""
         if next(iter(self.members)) == "shrunk_platt" and not self.plan.is_rare:
             forecasts = Forecasts.of(self.probs(2), self.rows, self.plan.scoring)
             if forecasts.gain(np.array([0.0, 1.0])).mean > 0:
@@ -86,7 +85,7 @@ class Folds:
         del self.members[name]
 
     def probs(self, count: int | None = None) -> Tensor:
-        """The held-out probabilities of all members, or the first few: [K, N, C]."""
+        """Return the held-out probabilities [K, N, C] of all members, or of the first few."""
         wanted = list(self.members.values())[:count]
         shape = len(wanted), len(self.rows), self.rows.classes
         probs = self.rows.labels.new_empty(shape, dtype=torch.float64)
@@ -110,20 +109,29 @@ class Folds:
 
 
 class Choice(NamedTuple):
-    weights: Array  # of each forecast
-    best: Array  # the same, before any weight went back to the first
-    trust: float  # the share that did not
-    error: float  # the standard error of the best blend's gain
+    """The weights of the forecasts, and how they were reached.
+
+    Attributes:
+        weights: The share ``trust`` of ``best``, with the rest on the first forecast.
+        best: The weights with the best held-out score.
+        trust: The share of that blend's gain which noise does not explain.
+        error: The standard error of that gain.
+    """
+
+    weights: Array
+    best: Array
+    trust: float
+    error: float
 
 
 def choose(forecasts: Forecasts, plan: Plan, blend: bool = True) -> Choice:
-    """The best blend or single forecast, drawn back as far as its gain could be noise."""
+    """Return the best blend or single forecast, drawn back as far as its gain could be noise."""
     singles = np.eye(forecasts.count)
     best = forecasts.best_blend() if blend else min(singles, key=forecasts.score)
     gain = forecasts.gain(best)
     # With few events, picking the best of several maps flatters its gain over a good line.
     noise = gain.error * (1.5 if plan.is_rare else 1)
-    # Empirical Bayes: the share of the gain that noise does not explain.
+    # As in empirical Bayes, the trust is the share of the gain that noise does not explain.
     trust = 1 - (noise / gain.mean) ** 2 if gain.mean > noise + 1e-12 else 0.0
     if not blend or trust > 0.99:
         trust = float(trust > 0)

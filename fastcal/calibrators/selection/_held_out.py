@@ -24,19 +24,29 @@ from fastcal.calibrators.selection._rare_classes import (
 from fastcal.calibrators.selection._stacking import Forecasts, Gain
 
 _Z = 1.959964
-_CLEAR_DEVIANCE = 9.21  # the 99th percentile of a chi-square with two degrees of freedom
+_CLEAR_DEVIANCE = 9.21  # A chi-square with two degrees of freedom passes this once in 100.
 
 
 class HeldOut(NamedTuple):
-    rows: Predictions  # the same observations, in another order
-    probs: Tensor | None  # [N, C], unless every fold left the scores as they are
-    error: float  # the standard error of their gain in Brier score
+    """A method's forecasts of rows that it was not fitted on.
+
+    Attributes:
+        rows: The observations that were given, in another order.
+        probs: The forecasts [N, C], or None if every fold left the scores as they are.
+        error: The standard error of their gain in Brier score.
+        scoring: The proper score that judges them.
+        helps: Whether they clearly lower that score.
+    """
+
+    rows: Predictions
+    probs: Tensor | None
+    error: float
     scoring: str
-    helps: bool  # by that score
+    helps: bool
 
 
 def _blends(folds: Folds, each: Tensor) -> Tensor:
-    """Each fold gets the blend that the other folds' forecasts choose."""
+    """Give each fold the blend that the other folds' forecasts choose."""
     rows, probs = folds.rows, torch.empty_like(each[0])
     forecasts = Forecasts.of(each, rows, folds.plan.scoring)
     for part in folds.parts:
@@ -61,7 +71,7 @@ def _blends(folds: Folds, each: Tensor) -> Tensor:
 def cross_validate(
     rows: Predictions, method: str | Calibrator, count: int, seed: int
 ) -> HeldOut | None:
-    """Over ``count`` folds. Gives None if the method has no sound fit on one of them."""
+    """Forecast each of ``count`` folds. Return None if the method has no sound fit on one."""
     rows = with_relative_weights(rows)
     if method == "auto":
         chosen = plan(rows, rows)

@@ -12,11 +12,11 @@ from fastcal.calibrators.base import Calibrator, Scores, has_masks, log_floor
 
 _BINS = (2, 5, 20)
 _LEVEL = 1e-3
-_LEAST_LOG = math.log(1e-15)  # a probability of class 1 cannot come much nearer to 1
+_LEAST_LOG = math.log(1e-15)  # A probability of class 1 cannot come much nearer to 1.
 
 
 def asks_for_reversal(rows: Predictions) -> bool:
-    """Tests binned frequencies against their isotonic regression, by the likelihood ratio."""
+    """Test binned frequencies against their isotonic regression, by the likelihood ratio."""
     logs = Scores.of(rows).log_probs(-1e300)
     odds, hits = to_host(logs[:, 1] - logs[:, 0]), to_host(rows.labels)
     weights, squares = map(to_host, (rows.row_weights, rows.square_weights))
@@ -49,7 +49,7 @@ def keeps_order(calibrator: Calibrator) -> bool:
 
 
 def least_logs(rows: Predictions) -> Array | None:
-    """The least log-probability to tell apart, and what to read in place of a lower one.
+    """Return the least log-probability to tell apart, and what to read in place of a lower one.
 
     The maps read a zero as half the least probability seen, which would outrank a smaller one.
     """

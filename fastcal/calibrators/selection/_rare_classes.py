@@ -17,8 +17,8 @@ from fastcal.calibrators.linear import Table, design_effects, shrunk_lines
 
 _RARE_SHARE, FEWEST_FOR_RARITY = 0.08, 50
 _MAX_WIDENED_CLASSES = 5000
-_LIMIT = 40.0  # on log-odds, so that a rounded zero has no great leverage
-_LEVEL = 0.1  # the chance that any class of a calibrated model is rescaled
+_LIMIT = 40.0  # Log-odds are clipped here, so that a rounded zero has no great leverage.
+_LEVEL = 0.1  # This is the chance that any class of a calibrated model is rescaled.
 
 
 def is_wide(rows: Predictions) -> bool:
@@ -27,7 +27,7 @@ def is_wide(rows: Predictions) -> bool:
 
 
 def rare_classes(rows: Predictions) -> Tensor:
-    """Those with a small share of the weight. A few rows cannot show that any is rare."""
+    """Return the classes with a small share of the weight, if enough rows can show that."""
     shares = rows.labels.bincount(rows.weights, rows.classes) / rows.total
     fewest = max(FEWEST_FOR_RARITY, 5 * rows.classes)
     is_judged = rows.observations >= fewest and not is_wide(rows)
@@ -37,7 +37,7 @@ def rare_classes(rows: Predictions) -> Tensor:
 def rare_tables(
     rows: Predictions, forecasts: Callable[[slice], Sequence[Tensor]], classes: Tensor
 ) -> Array:
-    """The sums of a table for each of the forecasts [N, C] that a slice of the rows has."""
+    """Return the sums of a table for each of the forecasts [N, C] that a slice of the rows has."""
     tables: defaultdict[int, Table] = defaultdict(lambda: Table(classes))
     for part in rows.slices():
         for place, probs in enumerate(forecasts(part)):
@@ -51,7 +51,7 @@ def rare_tables(
 
 
 def _score_statistics(table: Array) -> Array:
-    """Rao's stand-in for the deviance, which needs no fit. It is seldom under half of that."""
+    """Return Rao's score statistics, which need no fit and are seldom under half the deviance."""
     weights, sums, _ = table
     odds = sums / np.where(weights > 0, weights, 1)
     probs = expit(odds)
@@ -63,7 +63,7 @@ def _score_statistics(table: Array) -> Array:
 
 
 def rare_lines(tables: Array, classes: Tensor, count: int) -> Array | None:
-    """Slopes and biases [2, C] for the first of the forecasts, or None if no class is off in any.
+    """Return slopes and biases [2, C] for the first forecast, or None if no class is off in any.
 
     A blend that mends a class by half would hide it, so a plain temperature is tested too.
     """

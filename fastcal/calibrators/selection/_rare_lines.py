@@ -21,7 +21,7 @@ def _with_lines(scores: Scores, lines: Tensor) -> Tensor:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RareLines(Calibrator, name="rare_lines"):
-    """Gives each rare class that is clearly off a line of its own, and changes nothing else."""
+    """A map that gives each rare class that is clearly off a line, and changes nothing else."""
 
     _saved = ("lines_",)
     _is_method = False

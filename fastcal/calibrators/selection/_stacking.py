@@ -16,34 +16,44 @@ from fastcal.calibrators.base import typical_weights
 from fastcal.ops import row_pass
 
 SCORINGS = ("brier", "nll")
-_LEAST_PROBABILITY = 1e-12  # as in metrics.nll
+_LEAST_PROBABILITY = 1e-12  # This is what metrics.nll puts in place of a zero.
 _LEAST_WEIGHT = 0.01
 
 
 class Gain(NamedTuple):
+    """A mean gain in a proper score, and its standard error."""
+
     mean: float
-    error: float  # its standard error
+    error: float
 
 
 def _quadratic(forms: Array, vector: Array) -> Array:
-    """v'Av for each of the matrices [K, K, N]."""
+    """Return v'Av for each of the matrices [K, K, N]."""
     return np.outer(vector, vector).ravel() @ forms.reshape(-1, forms.shape[-1])
 
 
 @dataclasses.dataclass(frozen=True)
 class Forecasts:
-    """K forecasts of N rows, as the few numbers that scores need. Gains are over the first."""
+    """K forecasts of N rows, as the few numbers that scores need. Gains are over the first.
 
-    chosen: Array  # [K, N]: the probability of the label
-    products: Array | None  # [K, K, N]: inner products for the Brier score, or None for the NLL
-    # From a blend to the variance of each row's gain, if labels followed the first forecast.
+    Attributes:
+        chosen: The probabilities [K, N] of the labels.
+        products: The forecasts' inner products [K, K, N] for the Brier score, or None for the NLL.
+        implied_variance: A function from a blend to the variance that each row's gain would have
+            if labels followed the first forecast.
+        rows: The labels, counts and clusters.
+        weights: The rows' weights [N], which are 0 for those that do not count.
+    """
+
+    chosen: Array
+    products: Array | None
     implied_variance: Callable[[Array], Array]
     rows: Predictions
-    weights: Array  # [N]: 0 for the rows that do not count
+    weights: Array
 
     @staticmethod
     def of(probs: Tensor, rows: Predictions, scoring: str) -> "Forecasts":
-        """From probabilities [K, N, C]."""
+        """Summarise probabilities [K, N, C]."""
         count, own = len(probs), probs[0]
         chosen = to_host(probs.gather(2, rows.labels.expand(count, -1)[..., None])[..., 0])
 
@@ -53,9 +63,9 @@ class Forecasts:
                 gains = blended.add_(_LEAST_PROBABILITY).div_(own + _LEAST_PROBABILITY).log_()
             else:
                 gains = blended.sub_(own).mul_(2)
-            ones = own.new_ones(rows.classes)  # a product is quicker than a sum over a short axis
+            ones = own.new_ones(rows.classes)  # A product is quicker than a sum over a short axis.
             squares = gains.sub_((own * gains) @ ones[:, None]).square_().mul_(own)
-            if rows.classes > 2:  # whose typical weights would each rest on few rows
+            if rows.classes > 2:  # Their typical weights would each rest on few rows.
                 return to_host(squares @ ones)
             # After undersampling, a row of the light label also stands for heavy ones that were
             # not kept. Its forecast says how many.
@@ -67,7 +77,7 @@ class Forecasts:
         if scoring == "brier":
             sums = probs.new_empty(count, count, len(rows))
             for part in rows.slices(count * rows.classes):
-                columns = probs[:, part].mT.contiguous()  # sums over a short last axis are slow
+                columns = probs[:, part].mT.contiguous()  # Sums over a short last axis are slow.
                 for k in range(count):
                     sums[k, k:, part] = sums[k:, k, part] = (columns[k] * columns[k:]).sum(1)
             products = to_host(sums)
@@ -77,14 +87,14 @@ class Forecasts:
     def tempered(
         rows: Predictions, parts: list[slice], rates: list[list[float]], scoring: str
     ) -> "Forecasts":
-        """From each fold's inverse temperatures, by row passes that store no probability.
+        """Summarise each fold's inverse temperatures, by row passes that store no probability.
 
         With Z(b) the sum of e^(b u) over a row, the sum of p_k p_l is Z(b_k + b_l) / Z(b_k) Z(b_l).
         """
         count, weights = len(rates[0]), to_host(rows.row_weights)
         chosen = np.empty((count, len(rows)))
         products, triples = np.empty((2, count, count, len(rows)))
-        slopes = np.empty_like(chosen)  # of each log-probability's standard deviation
+        slopes = np.empty_like(chosen)  # These scale the log-probabilities' standard deviations.
         for part, own in zip(parts, rates, strict=True):
             read = functools.partial(row_pass, rows.take(part), ["confidence", "nll", "variance"])
             at = functools.cache(lambda rate, read=read: to_host(read(rate)))
@@ -97,7 +107,7 @@ class Forecasts:
                 triples[k, m, part] = scale * at(1)[0] / at(1 + (first + second))[0]
 
         def implied_variance(blend: Array) -> Array:
-            if scoring == "nll":  # the blend's logarithm is taken as the blend of the logarithms
+            if scoring == "nll":  # The blend's logarithm is taken as the blend of the logarithms.
                 return (blend @ slopes) ** 2
             change = blend - np.eye(count)[0]
             return 4 * (_quadratic(triples, change) - (change @ products[0]) ** 2)
@@ -127,7 +137,7 @@ class Forecasts:
         return float(self.shares @ self._losses(blend))
 
     def gain(self, blend: Array) -> Gain:
-        """What the blend gains over the first forecast."""
+        """Return what the blend gains over the first forecast."""
         gains = self._losses(np.eye(self.count)[0]) - self._losses(blend)
         mean, rows = float(self.shares @ gains), self.rows
         terms = self.weights * (gains - mean)
@@ -147,7 +157,7 @@ class Forecasts:
         scale, means = max(abs(self.score(even)), 1e-12), self.chosen @ self.shares
         gram = None if self.products is None else self.products @ self.shares
 
-        # It shares the weight evenly among forecasts that the rows cannot tell apart.
+        # The ridge shares the weight evenly among forecasts that the rows cannot tell apart.
         ridge = max(min(1e-4, 10 / self.rows.observations), 1e-8)
 
         def objective(blend: Array) -> tuple[float, Array]:

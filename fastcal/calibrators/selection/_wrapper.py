@@ -49,7 +49,7 @@ def _warn_if_by_class(weights: Array, y: Array) -> None:
 
 
 def _routed(model: Any, weights: Any, own_weights: Any, groups: Any) -> dict[str, Any]:
-    """The classifier's weights and groups, under the names that its ``fit`` has for them."""
+    """Return the classifier's weights and groups, under the names that its ``fit`` has for them."""
     params = {}
     if groups is not None and (name := groups_name(model)):
         params[name] = np.asarray(groups)
@@ -64,7 +64,7 @@ def _routed(model: Any, weights: Any, own_weights: Any, groups: Any) -> dict[str
 
 
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
-    """Wraps a scikit-learn classifier, and calibrates it without setting rows aside.
+    """Any scikit-learn classifier, calibrated without setting rows aside.
 
     The calibrator is fitted on out-of-fold scores, and the classifier once more on all rows. The
     scores are those of ``predict_proba``, or else of ``decision_function``, read as logits. A
@@ -128,7 +128,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self.estimator_.feature_names_in_
 
     def _out_of_fold(self, X: Any, y: Array, groups: Any, *options: Any) -> tuple[Array, Array]:
-        """The rows that were held out, and their scores."""
+        """Return the rows that were held out, and their scores."""
         splits = make_splits(self.cv, X, y, groups, self.random_state)
         splits = [(train, test) for train, test in splits if len(test)]
         if not splits:
@@ -153,7 +153,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         groups: Any = None,
         **fit_params: Any,
     ) -> Self:
-        """Fits the classifier and its calibrator.
+        """Fit the classifier and its calibrator.
 
         Args:
             X: Whatever the classifier takes.
@@ -165,6 +165,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             groups: Rows of one group are not independent. They are for the splitter, for that of
                 a search inside the classifier, and for the calibrator's folds.
             fit_params: For the classifier's ``fit``. Those with an entry for each row are split.
+
+        Returns:
+            The fitted wrapper.
         """
         if y is None:
             raise ValueError(
@@ -181,7 +184,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             _warn_if_by_class(weights, y)
         if not is_frozen:
             fit_params = _routed(model, weights, own_weights, groups) | fit_params
-        model.fit(X, y, **fit_params)  # first, since only a fitted search knows its methods
+        model.fit(X, y, **fit_params)  # Only a fitted search knows which methods it has.
         from_logits = not hasattr(model, "predict_proba")
         if from_logits and not hasattr(model, "decision_function"):
             raise TypeError(
@@ -209,17 +212,38 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """Calibrated probabilities [N, C]."""
+        """Predict calibrated probabilities.
+
+        Args:
+            X: Whatever the classifier takes.
+
+        Returns:
+            An array [N, C], with a column for each of ``classes_``.
+        """
         check_is_fitted(self)
         scores = model_scores(self.estimator_, X, self.classes_, self.calibrator_._from_logits_)
         return self.calibrator_.predict_proba(scores)
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of :meth:`predict_proba`."""
+        """Predict calibrated log-probabilities.
+
+        Args:
+            X: Whatever the classifier takes.
+
+        Returns:
+            The logarithm of :meth:`predict_proba`.
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Array:
-        """The likeliest of ``classes_`` after calibration."""
+        """Predict the class that is likeliest after calibration.
+
+        Args:
+            X: Whatever the classifier takes.
+
+        Returns:
+            One of ``classes_`` for each row.
+        """
         winners = self.predict_proba(X).argmax(1)
         return self.classes_[winners]

@@ -9,19 +9,21 @@ from scipy.special import expit
 from fastcal._core import Array
 
 KNOTS = 31
-_POINTS = 256  # to which the rows are reduced
-_PENALTIES = 10.0 ** np.arange(1, -7.5, -0.75)  # relative to the data's own curvature
+_POINTS = 256  # The rows are reduced to a grid of this size.
+_PENALTIES = 10.0 ** np.arange(1, -7.5, -0.75)  # These multiply the rarer label's weight.
 _MAX_STEPS = 100
 
 
 class Curve(NamedTuple):
-    knots: Array  # [K] rising
-    values: Array  # [K] log-odds at the knots
-    precisions: Array  # [K] how much the rows say of each value
+    """Rising knots [K], the log-odds at each, and how much the rows say of each of those."""
+
+    knots: Array
+    values: Array
+    precisions: Array
 
 
 def _binned(x: Array, hits: Array, weights: Array) -> tuple[Array, Array]:
-    """Returns a grid that is even in asinh x, and each label's weight [2, points] on it.
+    """Return a grid that is even in asinh x, and each label's weight [2, points] on it.
 
     A row is shared between its two neighbours, so the fit is continuous in the scores.
     """
@@ -35,14 +37,14 @@ def _binned(x: Array, hits: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _knots(grid: Array, table: Array) -> Array:
-    """Returns quantiles in which both labels have an equal say. An even share keeps them apart."""
+    """Return quantiles in which both labels have an equal say. An even share keeps them apart."""
     shares = (table / (table.sum(1, keepdims=True) + 1e-300)).sum(0)
     ranks = np.append(0, (shares[1:] + shares[:-1] + 2 / _POINTS).cumsum())
     return np.sinh(np.interp(np.linspace(0, ranks[-1], KNOTS), ranks, grid))
 
 
 def _roughness(basis: CubicSpline) -> Array:
-    """Returns R such that |R v|² is the integral of f''², for the spline with the values v."""
+    """Return R such that |R v|² is the integral of f''², for the spline with the values v."""
     bends, widths = basis(basis.x, 2), np.diff(basis.x)[:, None]
     sums, changes = bends[1:] + bends[:-1], bends[1:] - bends[:-1]
     return np.concatenate([sums * np.sqrt(widths / 4), changes * np.sqrt(widths / 12)])
@@ -51,7 +53,7 @@ def _roughness(basis: CubicSpline) -> Array:
 def _newton(
     design: Array, offsets: Array, table: Array, penalties: Array, params: Array
 ) -> tuple[Array, float]:
-    """Returns the parameters of least penalised NLL, and their leave-one-out NLL."""
+    """Return the parameters of least penalised NLL, and their leave-one-out NLL."""
 
     def nll(negatives: Array, positives: Array) -> float:
         return table[0] @ np.logaddexp(0, negatives) + table[1] @ np.logaddexp(0, -positives)
@@ -68,7 +70,7 @@ def _newton(
         hessian = (design.T * (totals * variances)) @ design + np.diag(penalties)
         gradient = (totals * probs - table[1]) @ design + penalties * params
         step = np.linalg.solve(hessian, gradient)
-        if gradient @ step < 1e-4 + 1e-12 * value:  # this last step leaves about the square
+        if gradient @ step < 1e-4 + 1e-12 * value:  # A last step leaves about its square.
             params = params - step
             break
         while (trial := objective(params - step)) > value:
@@ -78,13 +80,13 @@ def _newton(
     spreads = (design @ np.linalg.inv(hessian) * design).sum(1)
     information = totals * variances
     if information @ spreads > 2 + np.sqrt(information.sum()):
-        return params, np.inf  # that step misleads if the degrees of freedom rest on so few rows
+        return params, np.inf  # That step misleads when few rows carry so many degrees of freedom.
     shifts, odds = spreads / (1 - variances * spreads).clip(0.01), offsets + design @ params
     return params, nll(odds + shifts * probs, odds - shifts * (1 - probs))
 
 
 def smoothing_spline(x: Array, hits: Array, weights: Array) -> Curve:
-    """Fits the log-odds of ``hits`` [N] as a function of the model's log-odds ``x`` [N]."""
+    """Fit the log-odds of ``hits`` [N] as a function of the model's log-odds ``x`` [N]."""
     grid, table = _binned(x, hits, weights)
     knots = _knots(grid, table)
     basis, points = CubicSpline(knots, np.eye(KNOTS), bc_type="natural"), np.sinh(grid)
@@ -102,7 +104,7 @@ def smoothing_spline(x: Array, hits: Array, weights: Array) -> Curve:
     for penalty in _PENALTIES:
         params, loss = _newton(design, points, table, 1 + scale * penalty * roughness, params)
         best, least = (params, loss) if loss <= least else (best, least)
-        if loss >= least + 3:  # it seldom recovers from that
+        if loss >= least + 3:  # The loss seldom recovers from such a rise.
             break
     probs = expit(points + design @ best)
     precisions = (table.sum(0) * probs * (1 - probs)) @ basis(points) ** 2 + deviations**-2
