@@ -21,6 +21,7 @@ from studies import (
     sensitivity,
     tabular,
 )
+from studies.networks import NETWORKS
 from studies.runner import Folders, Job
 from studies.summaries import calibrators, case_studies, comparison
 from studies.summaries import calm as calm_summary
@@ -42,7 +43,9 @@ ON_GPU = ("finetuned", "finetuned_short")
 STUDIES = {
     "tabular": Study(
         "The ALD paper on five tables",
-        lambda folders, options: tabular.jobs(folders, tabular.tasks()),
+        lambda folders, options: tabular.jobs(
+            folders, tabular.tasks(), [NETWORKS[x] for x in getattr(options, "networks", NETWORKS)]
+        ),
         comparison.summarise,
     ),
     "sensitivity": Study(
@@ -107,7 +110,9 @@ def _parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group(" and ".join(ON_GPU), argument_default=argparse.SUPPRESS)
     add = group.add_argument
     add("--datasets", nargs="+", choices=finetuned.PAPER_EPOCHS)
-    add("--networks", nargs="+", choices=finetuned.Setting.networks, help="heads and objectives")
+    # The natural posterior network needs a warm-up that only the tabular study gives it.
+    networks = [name for name in NETWORKS if name != "natural_posterior"]
+    add("--networks", nargs="+", choices=networks, help="heads and objectives; also for tabular")
     add("--rules", nargs="+", choices=finetuned.Setting.rules, help="how anchored heads predict")
     add("--splits", type=count)
     add("--rows", type=count, help="a stratified sample of each data set, before it is split")
@@ -122,8 +127,9 @@ def main(argv: list[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     for name in vars(finetuned.SHORT):
-        if name in options and not set(ON_GPU) & set(options.studies):
-            parser.error(f"--{name} applies only to {' and '.join(ON_GPU)}")
+        takers = (*ON_GPU, "tabular") if name == "networks" else ON_GPU
+        if name in options and not set(options.studies) <= set(takers):
+            parser.error(f"--{name} applies only to {', '.join(takers)}")
     if not options.data.is_dir():
         parser.error(f"--data must be a folder, got {options.data}")
     folders, out = Folders(options.data, options.runs), options.out or options.runs / "summaries"

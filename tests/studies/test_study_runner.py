@@ -49,11 +49,13 @@ def test_a_wrong_folder_is_named(tmp_path, capsys, study, folder, message):
     assert message in capsys.readouterr().err
 
 
-def test_options_choose_part_of_a_finetuned_study(tmp_path, capsys):
+def test_options_choose_part_of_a_study(tmp_path, capsys):
     options = ["--data", str(tmp_path), "--runs", str(tmp_path), "--rows", "500", "--no-augment"]
     part = ["--datasets", "sst2", "--networks", "ald", "--epochs", "3"]
     assert main(["finetuned_short", *options, *part]) == 1  # The folder holds no sentences.
     assert "[1/1] finetuned/sst2_3epochs_1splits_500rows_batch512" in capsys.readouterr().out
+    assert main(["tabular", *options[:4], "--networks", "ald", "--workers", "1"]) == 1
+    assert "[5/5] tabular/adult_100epochs_5splits/ald" in capsys.readouterr().out
     with pytest.raises(SystemExit):
         main(["calm", *options])
     assert "--rows applies only to finetuned" in capsys.readouterr().err
