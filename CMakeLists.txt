@@ -131,7 +131,10 @@ endif()
 
 add_module(_C)
 add_instruction_set(_C baseline 16)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# The compiler is asked, since it may build for another processor than this machine's.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" FASTCAL_X86_64)
+if(FASTCAL_X86_64)
   add_instruction_set(_C avx2 32 -mavx2 -mfma)
   add_instruction_set(_C avx512 64 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
   target_compile_definitions(_C PRIVATE FASTCAL_WITH_AVX)
