@@ -144,7 +144,7 @@ def test_every_axis_but_the_classes_is_free(path):
     calibrator.to_onnx(path, ndim=4)
     session = opened(path)
     for end in (*session.get_inputs(), *session.get_outputs()):
-        assert end.shape == ["batch", 3, "axis_1", "axis_2"]
+        assert end.shape == ["batch", 3, "axis_2", "axis_3"]
     assert_same(runner(session), calibrator, images)
     assert_same(runner(session), calibrator, images[:1, :, :4, :1].copy())
 

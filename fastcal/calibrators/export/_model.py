@@ -8,6 +8,7 @@ import torch
 from onnx import ModelProto, ValueInfoProto, helper
 from torch import Tensor, fx, nn
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from fastcal._core import __version__
 from fastcal.calibrators.export._decompositions import decompositions
@@ -55,8 +56,15 @@ class _Translator(fx.Interpreter):
         return [Value(name, x.dtype, x.shape) for name, x in zip(names, out, strict=True)]
 
 
-def _declared(name: str, value: Value, axes: Mapping[str, str]) -> ValueInfoProto:
-    shape = [axes.get(str(size)) or int(size) for size in value.shape]
+def _free_axes(value: Value) -> list[int]:
+    return [axis for axis, size in enumerate(value.shape) if not is_concrete_int(size)]
+
+
+def _declared(name: str, value: Value) -> ValueInfoProto:
+    free = {
+        axis: f"axis_{axis}" if place else "batch" for place, axis in enumerate(_free_axes(value))
+    }
+    shape = [free.get(axis) or int(size) for axis, size in enumerate(value.shape)]
     return helper.make_tensor_value_info(name, element_type(value.dtype), shape)
 
 
@@ -94,12 +102,16 @@ def to_model(
     trace.graph.eliminate_dead_code()
     given = Value(names[0], dtype, next(iter(trace.graph.nodes)).meta["val"].shape)
     graph = Graph()
-    result = _Translator(trace, graph).run(given)
-    graph.nodes.append(helper.make_node("Identity", [result.name], names[1:]))
+    # An empty batch is given one row, since it crashes onnxruntime 1.23 in some operators.
+    free = _free_axes(given)
+    sizes, zeros = graph.Gather(graph.Shape(given), free), [0] * len(free)
+    pads = graph.Concat(zeros, graph.Max(graph.Sub(1, sizes), 0), axis=0)
+    padded = given._replace(name=graph.Pad(given, pads, "", free))
+    result = _Translator(trace, graph).run(padded)
+    output = graph.Slice(result, zeros, sizes, _free_axes(result))
+    graph.nodes.append(helper.make_node("Identity", [output], names[1:]))
 
-    free = [str(size) for size, fixed in zip(given.shape, shape, strict=True) if fixed is None]
-    axes = {size: f"axis_{place}" if place else "batch" for place, size in enumerate(free)}
-    ends = [_declared(names[0], given, axes)], [_declared(names[1], result, axes)]
+    ends = [_declared(names[0], given)], [_declared(names[1], result)]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "calibrator", *ends, list(graph.constants.values())),
         opset_imports=[helper.make_opsetid("", _OPSET)],

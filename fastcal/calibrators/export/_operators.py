@@ -150,15 +150,6 @@ def _full(graph: Graph, out: Tensor, shape: Any, value: float, **_: Any) -> str:
     return graph.Expand(graph.typed(value, out.dtype), shape)
 
 
-def _reshape(graph: Graph, out: Tensor, x: Value, shape: Sequence[Any]) -> str:
-    """An empty batch leaves a size of -1 undecided, so a known size takes its place."""
-    sizes = [
-        known if isinstance(known, int) else size
-        for known, size in zip(out.shape, shape, strict=True)
-    ]
-    return graph.Reshape(x, sizes, allowzero=1)
-
-
 _NAMESAKES = (
     "abs add ceil cos div exp floor log mul neg pow reciprocal round sign sin sqrt sub tanh"
 )
@@ -205,7 +196,7 @@ OPERATORS: dict[str, Translation] = {
         *(graph.typed(x, out.dtype) for x in xs), axis=dim
     ),
     "constant_pad_nd": _pad,
-    "view": _reshape,
+    "view": lambda graph, out, x, shape: graph.Reshape(x, shape),
     "expand": lambda graph, out, x, shape, **_: graph.Expand(
         x, [1 if n == -1 else n for n in shape]
     ),

@@ -44,7 +44,7 @@ def _pieces(curve: Curve, rising: bool) -> Array:
     else:
         spline = CubicSpline(curve.knots, curve.values, bc_type="natural")
     ends = curve.knots[[0, -1]]
-    slopes = spline(ends, 1).clip(min=0 if rising else None)
+    slopes = spline(ends, 1).clip(min=0 if rising else -np.inf)
     lines = np.stack([[0, 0], [0, 0], slopes, spline(ends)])
     return np.concatenate([lines[:, :1], spline.c, lines[:, 1:]], 1)
 
