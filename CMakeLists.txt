@@ -40,12 +40,12 @@ FASTCAL_CUDA_VERSION=\"${CMAKE_CUDA_COMPILER_VERSION}\";\
 FASTCAL_CUDA_ARCHITECTURES=\"${architectures}\";\
 FASTCAL_WHY_NO_CUDA=\"${why_no_cuda}\";\
 FASTCAL_SOURCE_DIGEST=\"${FASTCAL_SOURCE_DIGEST}\"")
-  if(OpenMP_CXX_FOUND AND NOT APPLE)
-    # Torch is imported first, and its runtime has the same name, so the loader takes that one.
+  if(OpenMP_CXX_FOUND AND NOT APPLE AND NOT "$ENV{FASTCAL_LINK_OPENMP}" STREQUAL "OFF")
+    # Torch is imported first. Where its runtime has the same name, the loader takes that one.
     target_link_libraries(${module} PRIVATE OpenMP::OpenMP_CXX)
-  elseif(OpenMP_CXX_FOUND AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
-    # macOS goes by path, and a second libomp aborts the process. So none is linked, and the calls
-    # are bound to torch's copy when the module loads, as are those to Python.
+  elseif(OpenMP_CXX_FOUND AND (NOT APPLE OR CMAKE_CXX_COMPILER_ID MATCHES "Clang"))
+    # On macOS and on Arm, torch's runtime has another name, and a second libomp aborts the process.
+    # So none is linked, and the calls are bound to torch's when the module loads.
     target_compile_options(${module} PRIVATE "SHELL:${OpenMP_CXX_FLAGS}")
     target_include_directories(${module} SYSTEM PRIVATE ${OpenMP_CXX_INCLUDE_DIRS})
   endif()
