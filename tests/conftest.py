@@ -8,6 +8,20 @@ from engines import AS_IF_LARGE, KERNELS, running_on
 import fastcal
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):
+        # The workers share the cores, where idle threads that spin would starve one another.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "emulated" in item.name:  # The first of these compiles the emulator.
+            item.add_marker("slow")
+
+
 def pytest_sessionstart():
     info = fastcal.build_info()
     if not info["native"]:

@@ -75,6 +75,7 @@ def figures(result):
 
 
 def fit(given, method, **options):
+    given = given | {"features": None}  # which are for the metrics
     return call(fastcal.calibrate, given, scores=given["probs"], method=method, **options)
 
 

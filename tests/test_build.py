@@ -60,6 +60,7 @@ def test_kernels_and_twins_list_the_same_families():
     assert _extension.module.families == list(FAMILIES)
 
 
+@pytest.mark.slow
 def test_checkout_finds_the_build_and_imports_little():
     code = (
         "import sys, fastcal; from fastcal import ald_probs; print(fastcal.build_info()['isa'], "
@@ -68,10 +69,12 @@ def test_checkout_finds_the_build_and_imports_little():
     assert python(code, FASTCAL_ISA="baseline").stdout == "baseline set()\n"
 
 
+@pytest.mark.slow
 def test_unknown_instruction_set_is_refused():
     assert "FASTCAL_ISA must be one of" in python("import fastcal", FASTCAL_ISA="mmx").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     ["fastcal.ald_probs", "torch.compile(fastcal.ald_probs, fullgraph=True, backend='eager')"],
@@ -84,6 +87,7 @@ def test_missing_extension_is_reported_once(copy_without_extension, call):
     assert "the extension was not built" in error
 
 
+@pytest.mark.slow
 def test_build_from_other_sources_is_not_used(copy_without_extension):
     shutil.copy(fastcal.build_info()["path"], copy_without_extension / "fastcal")
     shutil.copytree(ROOT / "csrc", copy_without_extension / "csrc")
@@ -114,6 +118,7 @@ def test_kernels_restore_the_handling_of_tiny_numbers():
     assert torch.tensor(1e-30) * 1e-10 > 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_smmd_memory_is_linear():
     script = ROOT / "benchmarks" / "peak_memory.py"
@@ -122,6 +127,7 @@ def test_smmd_memory_is_linear():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "setting", "reason"),
     [

@@ -134,7 +134,8 @@ def test_a_calibrator_remembers_its_axis(method, tmp_path):
     winners = fitted.predict_proba(scores).argmax(1)
     assert torch.equal(fitted.predict(scores), winners)
     kept, weights = image["labels"] != 255, torch.rand(2, 5, 12).double()
-    accuracy = accuracy_score(table["labels"], winners[kept], sample_weight=weights[kept])
+    truth, found, counts = (x.numpy() for x in (table["labels"], winners[kept], weights[kept]))
+    accuracy = accuracy_score(truth, found, sample_weight=counts)
     assert fitted.score(scores, image["labels"], weights, ignore_index=255) == accuracy
 
 

@@ -248,12 +248,14 @@ def test_a_calibrator_of_features_predicts_on_the_device(gpu, name):
     traffic_and_check(gpu, predictions, given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classes", "form"), [(2, "vector"), (4, "image")])
 def test_report(gpu, classes, form):
     given = inputs(ROWS, classes, form)
     traffic_and_check(gpu, lambda x: call(fastcal.report, x).to_dict(), given, tolerance=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"smooth": True}, {"level": "marginal", "groups": None}, {"groups": None}]
 )

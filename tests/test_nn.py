@@ -240,6 +240,7 @@ def test_penalty_makes_confidence_follow_the_anchor():
     torch.testing.assert_close(confidence, anchors, rtol=0, atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_compiles_exports_and_runs_under_autocast(name, family, batch):
     torch.compiler.reset()

@@ -56,6 +56,7 @@ def test_data_frame_with_text_labels(family, objective, device):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(frame), probs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["nll", "mmd", "icald"])
 @pytest.mark.parametrize(
     "family", ["gumbel", "normal", "logistic", "exponential", "lognormal", "weibull"]
@@ -202,6 +203,7 @@ def test_bad_data_is_named_and_leaves_an_earlier_fit_alone(message, inputs, labe
     np.testing.assert_array_equal(model.predict_proba(X), probs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_icald_is_accurate_and_calibrated_on_dry_beans(data_folder, seed):
     held_out_scores = runpy.run_path(str(ROOT / "benchmarks" / "dry_beans.py"))["held_out_scores"]

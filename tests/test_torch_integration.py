@@ -97,6 +97,7 @@ def test_torch_func(name, inputs):
     torch.testing.assert_close(torch.func.vmap(op)(first, *rest), one_by_one)
 
 
+@pytest.mark.slow
 def test_opcheck(name, inputs):
     registered = []
 
@@ -132,6 +133,7 @@ def test_compiles_to_one_graph_for_any_row_count(name, device):
         )
 
 
+@pytest.mark.slow
 def test_inductor_compiles_all_ops_together(device):
     def loss(raw, labels):
         theta, sigma, kappa = raw.exp().transpose(0, 1).chunk(3, -1)

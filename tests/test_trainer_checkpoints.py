@@ -106,6 +106,7 @@ def attempt(run, path, stage):
     return model.state_dict(), trainer.history, trainer.best_epoch, progress[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", RUNS.values(), ids=RUNS)
 def test_killed_run_ends_as_a_whole_one(run, tmp_path):
     folder = tmp_path / "checkpoints"

@@ -30,6 +30,7 @@ from fastcal.objectives import ICALD, MMD, NLL
 from fastcal.training import _checkpoint
 from fastcal.training._ranks import Ranks
 
+pytestmark = pytest.mark.slow
 OBJECTIVES = {
     "nll": NLL(),
     "mmd": MMD(2.0, global_batch=True),

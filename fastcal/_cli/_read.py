@@ -288,7 +288,11 @@ class Source:
         elif len(lists) == len(parts) > 1 or any(list in map(type, v) for v in lists.values()):
             return self._of_arrays(dict.fromkeys(parts) | lists)
         elif parts and all(isinstance(value, dict) for value in parts.values()):
-            frame = pd.DataFrame(parts, dtype=object)  # Its outer keys are columns by default.
+            # Without an index, pandas 2.0 would sort the inner keys.
+            inner = [*dict.fromkeys(key for part in parts.values() for key in part)]
+            frame = pd.DataFrame(
+                parts, inner, dtype=object
+            )  # Its outer keys are columns by default.
             frame = frame.T if all(map(str.isdecimal, parts)) else frame
             content = frame.reset_index(drop=_names.are_positions(frame.index)).to_dict("records")
         records = content if isinstance(content, list) else [content]

@@ -51,6 +51,7 @@ def test_repairs_a_biased_model(options):
     np.testing.assert_allclose(auto.predict_proba(probs), sum(parts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "classes"), [(12, 2), (40, 5), (300, 2)])
 def test_does_little_harm_to_a_calibrated_model(rows, classes):
     new = simulated(2000, classes, seed=99)[0]

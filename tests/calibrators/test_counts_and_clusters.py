@@ -46,6 +46,7 @@ def test_bad_counts(counts):
         calibrate([0.2, 0.8], [0, 1], counts=counts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jitter", [0, 0.01])
 @pytest.mark.parametrize("classes", [2, 4])
 def test_repeated_rows_do_fresh_ones_little_harm(classes, jitter):

@@ -249,6 +249,7 @@ def test_a_state_dict_holds_the_whole_fit(method):
     assert not floats
 
 
+@pytest.mark.slow
 def test_export(method):
     logits, labels = (torch.tensor(x) for x in overconfident())
     calibrator = fitted(method, logits.float(), labels, from_logits=True)

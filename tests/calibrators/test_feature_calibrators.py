@@ -87,6 +87,7 @@ def test_awkward_samples_give_valid_rows(blank, case):
     np.testing.assert_allclose(probs.sum(1), 1, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_weights_count_rows(blank):
     inputs, labels = sample()
     if isinstance(blank, ICALDHeadAdapter):  # it draws rows, so one of weight 2 is not two rows
@@ -161,6 +162,7 @@ def test_tensors_and_modules(blank, device):
         module(inputs[:, 1:])
 
 
+@pytest.mark.slow
 def test_export(blank):
     inputs, labels = (torch.tensor(x) for x in sample())
     module = blank.fit(inputs, labels).to_module()

@@ -42,6 +42,7 @@ def degrees(weight, tilted):
     return np.degrees(np.arccos(cosines.clip(-1, 1))).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("criterion", "grid", "scale"),
     [("nll", "fixed", 1), ("ece", "fixed", 30), ("nll", "scaled", 1e3)],

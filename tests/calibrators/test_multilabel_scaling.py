@@ -42,6 +42,7 @@ def shared_platt(logits, labels):
     return expit(regression.coef_[0] * logits + regression.intercept_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [0, 1])
 def test_many_rare_classes_do_no_worse_than_one_map_and_better_if_they_differ(spread):
     logits, labels, truth = simulated(600, 300, spread)

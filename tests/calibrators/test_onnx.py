@@ -80,6 +80,7 @@ def test_logits_with_ties_masks_and_extremes(exported, method):
     assert np.isnan(run(bad)).tolist() == [[True] * 4] * 4 + [[False] * 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", calibrators.names())
 def test_probabilities_of_one_class_with_ties_and_zeros(exported, method):
     random = np.random.default_rng(0)
@@ -149,6 +150,7 @@ def test_every_axis_but_the_classes_is_free(path):
     assert_same(runner(session), calibrator, images[:1, :, :4, :1].copy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "calibrator",
     [

@@ -49,6 +49,7 @@ def test_a_label_on_a_zero_is_never_left_alone(classes):
     assert repair["after"]["nll"] < repair["before"]["nll"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", [None, "sample_weight", "counts", "clusters"])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_report_names_the_blend_that_calibrate_fits(classes, option):

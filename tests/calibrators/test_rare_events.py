@@ -26,6 +26,7 @@ def excess(calibrator, scores, truth):
     return rel_entr(np.column_stack([1 - truth, truth]), calibrator.predict_proba(scores)).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1 / 3, 1, 3])
 def test_leaves_less_than_platt(factor):
     new, found = events(99)[0], []
@@ -101,6 +102,7 @@ def test_a_rare_class_among_many(sharpness):
     assert (keeping.predict(scores) == scores.argmax(1)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounded", [False, True])
 @pytest.mark.parametrize("centre", [-5, -1])
 @pytest.mark.parametrize(
@@ -123,6 +125,7 @@ def test_reverses_them_when_the_labels_ask(shape):
     assert auto.predict_proba(grid)[:, 1] == pytest.approx(expit(2 * shape(grid)), abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (40, 800), (1e5, 0), (-40, 400)])
 def test_margins_of_any_scale(scale, shift):
     truth, labels = events(0, 20_000)
@@ -156,6 +159,7 @@ def test_clusters_of_unlike_risk_lose_nothing(classes):
     assert total[-1] == pytest.approx((labels == classes - 1).sum(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_events_above_the_last_kept_negative_are_not_taken_as_certain():
     new, found = events(99)[0], []
     for seed in range(12):
@@ -168,6 +172,7 @@ def test_events_above_the_last_kept_negative_are_not_taken_as_certain():
     assert ours < 1.1 * platts  # So few samples know the ratio to about a tenth.
 
 
+@pytest.mark.slow
 def test_one_rare_class_is_mended_without_disturbing_the_others():
     found = []
     for random in map(np.random.default_rng, range(6)):

@@ -151,6 +151,7 @@ def test_help_and_questions_do_not_import_torch(arguments, said, spared):
     assert not imported & spared
 
 
+@pytest.mark.slow
 def test_only_the_command_puts_off_registering_the_ops():
     Path("bin").mkdir()
     script = "import sys, fastcal; print('fastcal.ops' in sys.modules)"
@@ -256,6 +257,7 @@ def test_users_files(data_folder):
     assert_reads(path, decided.prob1, decided.prob1_outcome, "--skip-label 0.5")
 
 
+@pytest.mark.slow
 def test_real_networks(data_folder):
     paths = sorted((data_folder / "predictions").glob("*.npz"))
     assert paths

@@ -22,6 +22,7 @@ def test_a_missing_extra_is_named(monkeypatch, extra, package):
         importlib.import_module(f"fastcal.{extra}")
 
 
+@pytest.mark.slow
 def test_importing_fastcal_imports_no_extra():
     check = (
         "import sys, fastcal; assert not {'onnx', 'torchvision', 'transformers'} & set(sys.modules)"

@@ -66,6 +66,7 @@ def test_no_widened_copy(device, name):
     assert [*inputs[0].shape] not in copied
 
 
+@pytest.mark.slow
 @each_op
 def test_compiled_exported_and_differentiated_twice(device, name):
     op, inputs = getattr(fastcal, name), leaves(op_inputs(name), device, torch.bfloat16)

@@ -171,6 +171,7 @@ class Fields(torch.nn.Module):
         return real_fields(*inputs, softcap=5.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_compiled_and_exported(device, is_frozen):
     inputs = layer((2, 5), 40, device=device)

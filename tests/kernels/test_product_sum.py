@@ -43,6 +43,7 @@ def test_confident_wrong_rows_that_lie_close_together(cpu_kernels, margin, bandw
     assert_close_without_floor(probs, predicted + 2, bandwidth=bandwidth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bandwidth", [0.17, 0.25, 0.7])
 def test_a_cluster_whose_roundings_all_go_one_way(cpu_kernels, bandwidth):
     """A large product, then many equal ones near its last digit. These rule the loss."""
@@ -59,6 +60,7 @@ def test_rows_on_either_side_of_half_on_their_label(cpu_kernels, classes):
     assert_close_without_floor(probs, torch.where(torch.arange(260) % 5 > 0, predicted, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bandwidth", [0.13, 0.25])
 def test_a_product_that_cancels_after_its_roundings(cpu_kernels, bandwidth):
     """Rows split between the first and last class, of which half are just right."""
@@ -76,6 +78,7 @@ def test_nearly_equal_rows(cpu_kernels, shape, spread):
     assert_close_without_floor(probs, probs[0].argmin().item() * (torch.arange(shape[0]) % 3 > 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", [2, 5, 50])
 def test_nearly_uniform_rows_and_a_cluster_far_from_them(cpu_kernels, distance):
     """It lies that many bandwidths away, and its roundings all go one way."""

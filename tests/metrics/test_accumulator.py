@@ -104,6 +104,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_two_gloo_processes_with_uneven_shards(tmp_path):
     probs, labels, _ = simulated(500, 4, sharpen=2)
     np.savez(tmp_path / "data.npz", p=probs, y=labels)

@@ -9,6 +9,7 @@ from support import simulated
 
 from fastcal import metrics
 
+pytestmark = pytest.mark.slow
 RUNS, ROWS = 300, 400
 MOST_MISSES = binom.ppf(0.999, RUNS, 0.05)
 

@@ -192,6 +192,7 @@ def test_evaluate_agrees_with_each_metric(data):
     assert metrics.skce(*data, bandwidth=found["bandwidth"]) == pytest.approx(found["skce"])
 
 
+@pytest.mark.slow
 def test_evaluate_shuffles_large_inputs_into_blocks():
     probs, labels, _ = simulated(100_000, 3, sharpen=2)
     order = labels.argsort()

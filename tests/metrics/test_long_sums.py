@@ -40,12 +40,14 @@ def test_the_limit_counts_pairs_times_classes_and_can_be_lifted():
     assert metrics.kce(probs, labels, max_work=14_850) == metrics.kce(probs, labels, max_work=None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_kce_memory_is_linear():
     script = ROOT / "benchmarks" / "peak_memory.py"
     assert float(subprocess.check_output([sys.executable, script, "kce", "50000", "10"])) < 200
 
 
+@pytest.mark.slow
 def test_progress_is_shown_on_a_terminal_alone(capsys):
     probs, labels, _ = simulated(30_000, 10)
     with mock.patch.object(_progress.LateProgress, "_DELAY", 0):
@@ -56,6 +58,7 @@ def test_progress_is_shown_on_a_terminal_alone(capsys):
     assert "kernel sum" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs pthread_kill")
 @pytest.mark.parametrize("bandwidth", ["median", 0.5])
 def test_ctrl_c_stops_a_sum_of_hours(bandwidth):
@@ -81,5 +84,6 @@ atexit.register(sum, range(20_000_000))  # holds the GIL, so the thread is left 
 """
 
 
+@pytest.mark.slow
 def test_python_exits_cleanly_during_a_sum_in_a_daemon_thread():
     assert subprocess.run([sys.executable, "-c", EXIT_DURING_A_SUM]).returncode == 0

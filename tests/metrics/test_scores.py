@@ -24,6 +24,7 @@ REAL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Some true labels have probability 0")
 @pytest.mark.parametrize("name", REAL)
 def test_real_predictions(data_folder, name):

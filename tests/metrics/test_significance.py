@@ -21,6 +21,7 @@ def pvalues(runs, rows, classes, sharpen=1, **options):
     return np.array([test.pvalue for test in tests])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "level"),
     [(2, "combined"), (3, "combined"), (3, "canonical"), (3, "top_label"), (3, "marginal")],
@@ -32,6 +33,7 @@ def test_redrawing_rejects_at_the_nominal_rate(classes, level):
         assert low <= (found <= size).sum() <= high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["combined", "canonical"])
 def test_blocks_reject_at_about_the_nominal_rate(level):
     found = pvalues(500, 2000, 3, level=level, method="block", block_size=5, bandwidth=0.7)
@@ -90,6 +92,7 @@ def test_block_pvalue_against_its_formula(sharpen):
     assert test.pvalue == pytest.approx(norm.sf(np.mean(estimates) / error))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize("margin", [6, 9, 14])
 def test_calibrated_models_that_are_next_to_never_wrong(classes, margin):
@@ -116,6 +119,7 @@ def test_certain_forecasts_that_are_wrong():
     assert metrics.calibration_test([1.0] * 100, [0] * 100, method="block").pvalue == 0
 
 
+@pytest.mark.slow
 def test_auto_samples_the_canonical_level_and_stays_exact():
     options = {"draws": 39, "max_work": 1e8}
     test = metrics.calibration_test(*simulated(40, 3)[:2], **options)

@@ -30,6 +30,7 @@ def copies(random, factor=1):
     return truth.repeat(5) ** factor, (random.random(100) < truth).repeat(5), {}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*look like copies")
 @pytest.mark.parametrize(("design", "factor"), [(case_control, 0.5), (patients, 4), (copies, 3)])
 def test_level_and_power(design, factor):

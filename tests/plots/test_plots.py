@@ -302,6 +302,7 @@ def test_bad_subjects(ax, plot, subject, message):
         plot(subject, ax=ax)
 
 
+@pytest.mark.slow
 def test_the_example(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "figure.png")])
     runpy.run_path(str(ROOT / "examples" / "before_and_after.py"), run_name="__main__")

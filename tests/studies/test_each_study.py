@@ -28,7 +28,7 @@ from torch import nn
 
 import fastcal
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 TINY = [Task("breast_cancer", epochs=2, splits=1)]
 
 
