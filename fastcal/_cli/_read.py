@@ -292,7 +292,7 @@ class Source:
             inner = [*dict.fromkeys(key for part in parts.values() for key in part)]
             frame = pd.DataFrame(
                 parts, inner, dtype=object
-            )  # Its outer keys are columns by default.
+            )  # The outer keys are columns.
             frame = frame.T if all(map(str.isdecimal, parts)) else frame
             content = frame.reset_index(drop=_names.are_positions(frame.index)).to_dict("records")
         records = content if isinstance(content, list) else [content]
