@@ -85,7 +85,10 @@ endfunction()
 # Sets CMAKE_CUDA_ARCHITECTURES to those of this machine's GPUs, with PTX for newer ones.
 function(choose_architectures)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                  OUTPUT_VARIABLE gpus ERROR_QUIET TIMEOUT 30)
+                  OUTPUT_VARIABLE gpus RESULT_VARIABLE failure ERROR_QUIET TIMEOUT 30)
+  if(failure)  # Its message may hold a driver's version.
+    set(gpus "")
+  endif()
   separate_arguments(command UNIX_COMMAND "$ENV{CUDACXX}")
   execute_process(COMMAND ${command} --list-gpu-arch OUTPUT_VARIABLE known ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${gpus}")

@@ -137,20 +137,44 @@ def test_smmd_memory_is_linear():
     ],
 )
 def test_a_toolkit_that_cannot_build_the_kernels(tmp_path, release, setting, reason):
+    done = configured(tmp_path, setting, release)
+    assert reason in " ".join((done.stdout + done.stderr).split())
+    assert (done.returncode == 0) == (setting == "AUTO")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("gpus", "architectures"),
+    [
+        ("8.6 9.0 8.6", "86;90"),
+        ("12.0", "90-virtual"),  # newer than the toolkit
+        ("6.1", "75-virtual;80-virtual"),
+        ("NVIDIA-SMI has failed", "75-virtual;80-virtual"),
+    ],
+)
+def test_the_build_is_for_the_gpus_at_hand(tmp_path, gpus, architectures):
+    assert f"architectures {architectures}\n" in configured(tmp_path, "ON", "12.0", gpus).stdout
+
+
+def configured(folder, setting, release, gpus=""):
+    """Runs CMake beside a stand-in for nvidia-smi, and one for nvcc that compiles nothing."""
     import pybind11
 
-    nvcc = tmp_path / "nvcc"
-    nvcc.write_text(
-        f'#!/bin/sh\n[ "$1" = --version ] && echo "Cuda tools, release {release}, V1"\n'
-    )
-    nvcc.chmod(0o755)
+    known = "compute_61 compute_75 compute_80 compute_86 compute_90"
+    scripts = {
+        "nvcc": f'[ "$1" = --version ] && echo "Cuda tools, release {release}, V1" && exit\n'
+        f'[ "$1" = --list-gpu-arch ] && printf "%s\\n" {known}',
+        "nvidia-smi": f'printf "%s\\n" {gpus}',
+    }
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
     options = f"-DFASTCAL_CUDA={setting}", f"-Dpybind11_DIR={pybind11.get_cmake_dir()}"
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    done = subprocess.run(
-        ["cmake", "-S", ROOT, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}", *options],
-        env=os.environ | {"CUDACXX": str(nvcc), "PATH": path},
+    path = os.pathsep.join([str(folder), sysconfig.get_path("scripts"), os.environ["PATH"]])
+    environment = {name: value for name, value in os.environ.items() if name != "CUDAARCHS"}
+    return subprocess.run(
+        ["cmake", "-S", ROOT, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}", *options],
+        env=environment | {"CUDACXX": str(folder / "nvcc"), "PATH": path},
         capture_output=True,
         text=True,
     )
-    assert reason in " ".join((done.stdout + done.stderr).split())
-    assert (done.returncode == 0) == (setting == "AUTO")

@@ -290,9 +290,7 @@ class Source:
         elif parts and all(isinstance(value, dict) for value in parts.values()):
             # Without an index, pandas 2.0 would sort the inner keys.
             inner = [*dict.fromkeys(key for part in parts.values() for key in part)]
-            frame = pd.DataFrame(
-                parts, inner, dtype=object
-            )  # The outer keys are columns.
+            frame = pd.DataFrame(parts, inner, dtype=object)  # The outer keys are columns.
             frame = frame.T if all(map(str.isdecimal, parts)) else frame
             content = frame.reset_index(drop=_names.are_positions(frame.index)).to_dict("records")
         records = content if isinstance(content, list) else [content]

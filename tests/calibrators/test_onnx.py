@@ -157,6 +157,7 @@ def test_every_axis_but_the_classes_is_free(path):
         calibrators.FeatureClipping((-6 * np.eye(3, 9), None)),
         calibrators.TiltAndAverage((-6 * np.eye(3, 9), None), n_tilts=4, random_state=0),
         calibrators.ICALDHeadAdapter(max_epochs=2, random_state=0),
+        calibrators.ICALDHeadAdapter(family="normal", feature_columns=3, max_epochs=2),
         calibrators.BrenierIsotonic(raw_scores=True, random_state=0),
     ],
     ids=lambda calibrator: type(calibrator).__name__,
@@ -176,7 +177,10 @@ def test_a_thousand_tables_are_stored_once_and_bisected(path):
     assert tables < onnx.load(path).ByteSize() < tables + 50_000
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
     assert max(len(value.type.tensor_type.shape.dim) for value in graph.value_info) == 2
-    assert_same(runner(opened(path)), calibrator, 3 * random.standard_normal((20, 1000)))
+    run = runner(opened(path))
+    assert_same(run, calibrator, 3 * random.standard_normal((20, 1000)))
+    # These scores lie on knots, where one unit in the last place starts up a ramp from 0.
+    np.testing.assert_allclose(run(logits), calibrator.predict_proba(logits), 1e-9, 1e-12)
 
 
 WITHOUT_TORCH = """
@@ -205,6 +209,8 @@ def test_runs_without_torch_and_names_its_classes(path):
         (torch.expm1, [-math.inf, -800, -1, -1e-9, 0, 1e-300, 1e-15, 0.4, 700]),
         (torch.log1p, [-1, -0.5, -1e-15, 0, 1e-300, 1e-9, 3, 1e300, math.inf]),
         (torch.asinh, [-1e300, -2, -1e-12, 0, 1e-300, 1, 1e9, math.inf]),
+        (torch.special.erfcx, [-5, -0.5, 0, 1e-9, 0.3, 2, 4, 30, 1e100, math.inf]),
+        (torch.erfc, [-math.inf, -2, 0, 0.5, 3, 20, math.inf]),
         (torch.sigmoid, [-math.inf, -700, -40, 0, 40, math.inf]),
         (
             lambda x: x.float().view(torch.int32).double(),

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from numpy.polynomial import chebyshev
+from scipy.special import erfcx
 from torch import Tensor
 from torch._decomp import core_aten_decompositions
 
@@ -43,6 +45,24 @@ def _asinh(x: Tensor) -> Tensor:
     return torch.where(size < 1e9, near, size.log() + math.log(2)) * x.sign()
 
 
+def _erfcx(x: Tensor) -> Tensor:
+    """(1 + 2x) erfcx(x) is nearly a polynomial in t = (x - 4) / (x + 4), for all x from 0 up."""
+    series = chebyshev.chebinterpolate(
+        lambda t: (9 + 7 * t) / (1 - t) * erfcx(4 * (1 + t) / (1 - t)), 24
+    )
+    size, total = x.abs(), torch.zeros_like(x)
+    t = 1 - 8 / (size + 4)
+    for coefficient in chebyshev.cheb2poly(series)[::-1]:
+        total = total * t + float(coefficient)
+    upper = total / (1 + 2 * size)
+    return torch.where(x < 0, 2 * (x * x).exp() - upper, upper)
+
+
+def _erfc(x: Tensor) -> Tensor:
+    upper = _erfcx(x.abs()) * (-x * x).exp()
+    return torch.where(x < 0, 2 - upper, upper)
+
+
 def _lerp(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     """Steps from the nearer end. Torch's own decomposition also sets strides, which ONNX lacks."""
     share = torch.zeros_like(start) + weight
@@ -69,6 +89,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.log1p.default: _log1p,
         aten.asinh.default: _asinh,
         aten.sigmoid.default: lambda x: 1 / (1 + (-x).exp()),  # onnxruntime's loses the lower tail
+        aten.special_erfcx.default: _erfcx,
+        aten.erfc.default: _erfc,
         aten.lerp.Scalar: _lerp,
         aten.lerp.Tensor: _lerp,
         aten.view.dtype: _float32_bits,
