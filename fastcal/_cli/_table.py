@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import fnmatch
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -202,6 +203,9 @@ class Column:
         # Text among many numbers is a slip, and is refused. Among few it is a level, such as 5+.
         is_level = np.isnan(_parsed(given.cells)).any() and len(given.counts) <= 20
         if kind == "category" or (kind is None and (is_level or not given.is_numeric)):
+            if kind is None and sum(bool(re.match(r"\W*\d", x)) for x in given.counts) > 20:
+                advice = "Write numbers as 1234.5, and dates as 2024-01-31"
+                warnings.warn(f"{self.name!r} is read as categories. {advice}", stacklevel=2)
             return objects(value or None for value in self.texts)
         if given.is_list:
             raise ValueError(f"{self.name!r} holds lists, but a feature has one value in each row")

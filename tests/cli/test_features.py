@@ -54,6 +54,13 @@ def test_each_kind_of_column():
     assert found["day"][2] - found["day"][0] == pd.Timedelta(hours=36)
 
 
+@pytest.mark.parametrize("form", ["{}/01/2024", "{} Jan 2024", "{}.000,5", "${}"])
+def test_numbers_and_dates_that_are_read_as_text_get_a_warning(form):
+    write({"label": LABELS[:28], "p": expit(ODDS[:28]), "x": [*map(form.format, range(1, 29))]})
+    with pytest.warns(UserWarning, match="'x' is read as categories"):
+        read("in.csv", "--features x")
+
+
 def test_refusals():
     write(COLUMNS | {"age": ["4O", *AGE[1:]]})
     assert "line 2: 'age' holds '4O', not a number" in refusal("report in.csv --features age")
