@@ -39,14 +39,21 @@ def _check_alike(a: Predictions, b: Predictions, *given: object) -> None:
             raise ValueError(f"probs_a and probs_b must have their {axis} in the same order")
 
 
-def _rivals(a: Predictions, b: Predictions) -> Tensor:
-    """Return what each model gives the label and the likeliest other class: [2, 2, N]."""
+def _rivals(a: Predictions, b: Predictions, zero_probability: float) -> Tensor:
+    """Return each model's probabilities [2, 3, N] of the label and of two other classes.
+
+    The first is the likeliest. The second adds the most variance to the difference in NLL, as a
+    class may that one model all but rules out.
+    """
     found = []
     for part in a.slices():
         both, labels = torch.stack([x.take(part).probs() for x in (a, b)]), a.labels[part, None]
-        rival = both.sum(0).scatter_(1, labels, -1).argmax(1, keepdim=True)
-        found.append(both.gather(2, torch.cat([labels, rival], 1).expand(2, -1, -1)).mT)
-    return torch.cat(found, 2).clamp_(0, 1)
+        chances = both.clamp_(0, 1).sum(0)
+        logs = both.masked_fill_(both == 0, zero_probability).log()
+        scores = chances, chances * (logs[1] - logs[0]).square()
+        rivals = [x.scatter(1, labels, -1).argmax(1, keepdim=True) for x in scores]
+        found.append(both.gather(2, torch.cat([labels, *rivals], 1).expand(2, -1, -1)).mT)
+    return torch.cat(found, 2)
 
 
 def _as_two_outcomes(rows: Predictions, own: Tensor, rival: Tensor) -> Predictions:
@@ -128,20 +135,27 @@ def compare(
     a = with_stats(a.replace(clusters=units), USUAL_STATS, "probs_a")
     b = with_stats(b.replace(clusters=units), USUAL_STATS, "probs_b")
 
-    own, rival = _rivals(a, b).unbind(1)
+    own, rival, costliest = _rivals(a, b, zero_probability).unbind(1)
     rows = _as_two_outcomes(a, own.mean(0), rival.mean(0))
     settings: Any = {"confidence": confidence, "random_state": generator(random_state)}
     interval: Any = functools.partial(mean_interval, rows, draws=draws, **settings)
-    # Each difference comes with what it would have been, had the label been the rival class.
-    rival_losses = -rival.masked_fill(rival == 0, zero_probability).log()
+    # Each difference comes with what it would have been, had the label been another class.
     nll = log_losses(b, zero_probability) - log_losses(a, zero_probability)
+    other_nll = -costliest.log().diff(dim=0)[0]
+    nlls = [interval(nll, other_nll)]
+    if (
+        units is not None
+        and (has_zero := (own.minimum(costliest) == zero_probability).any(0)).any()
+    ):
+        # Ordinary errors cannot show how many labels of one cluster would fall on zeros together.
+        nlls.append(interval(nll, other_nll.where(has_zero, nll)))
     brier = b.stats["brier"] - a.stats["brier"]
     accuracy = hits(b).double() - hits(a).double()
     # A row that the sample lacks could be one that only a gets right, or only b.
     down, up = (interval(accuracy, torch.full_like(accuracy, side)) for side in (-1, 1))
     ece_a, ece_b = (ece_interval(cast(Data, x), labels, confidence=confidence) for x in (a, b))
     found = {
-        "nll": interval(nll, rival_losses[1] - rival_losses[0]),
+        "nll": (nlls[0].estimate, min(x.low for x in nlls), max(x.high for x in nlls)),
         "brier": interval(brier, brier + 2 * (own - rival).diff(dim=0)[0]),
         "accuracy": (down.estimate, down.low, up.high),
         "debiased_ece": (

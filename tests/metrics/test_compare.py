@@ -65,6 +65,15 @@ def test_agreement_on_few_rows_does_not_prove_equal_accuracy():
     assert found["accuracy"] == pytest.approx((0, -unseen, unseen), rel=0.15)
 
 
+def test_a_zero_that_no_label_has_met_yet_widens_the_nll():
+    a, b = np.tile([0.5, 0.48, 0.02], (50, 1)), np.tile([0.5, 0.5, 0], (50, 1))
+    # Under a, one row in fifty would cost b some 24 nats more.
+    truth = a[0] @ np.log(a[0] / b[0].clip(1e-12))
+    assert compare(a, b, np.arange(50) % 2)["nll"].high > truth
+    copies = (x.repeat(10, 0) for x in (a, b, np.arange(50) % 2))
+    assert compare(*copies, clusters=np.arange(500) // 10)["nll"].high > truth
+
+
 def test_counts_are_repeated_rows_and_copies_count_once():
     a, b, labels = two_models(300, 2)
     once, copies = compare(a, b, labels)["nll"], [x.repeat(9, 0) for x in (a, b, labels)]
