@@ -1,5 +1,7 @@
 """Finds and loads the compiled extension. Nothing else imports it."""
 
+import contextlib
+import ctypes
 import importlib.machinery
 import importlib.util
 import os
@@ -14,6 +16,14 @@ from fastcal.ops._digest import source_digest
 _NAME = "fastcal._C"
 
 
+def _share_torchs_openmp() -> None:
+    """Lets the extension bind to the runtime that torch has loaded, whatever its name."""
+    folder = Path(torch.__file__).parent
+    for path in (*folder.glob("lib/lib*omp[.-]*"), *folder.parent.glob("torch.libs/lib*omp[.-]*")):
+        with contextlib.suppress(OSError):  # Torch has not loaded this one.
+            ctypes.CDLL(str(path), os.RTLD_GLOBAL | os.RTLD_NOLOAD)
+
+
 def _load() -> ModuleType:
     package = Path(__file__).resolve().parents[1]
     in_checkout = (package.parent / "csrc" / "bindings.cpp").exists()
@@ -24,6 +34,7 @@ def _load() -> ModuleType:
     spec = importlib.machinery.PathFinder.find_spec(_NAME, [str(folder) for folder in folders])
     if spec is None or spec.loader is None:
         raise ImportError("the extension was not built")
+    _share_torchs_openmp()
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     if in_checkout and module.source_digest != source_digest(package.parent):
