@@ -102,7 +102,8 @@ class Calibrator(ClassifierMixin, Estimator):
         "_refuses_probs_",
     )
     _refuses_probs_ = False
-    _class_dim_ = cast("int | None", None)  # for the calibrators that were saved without one
+    # Calibrators that were saved without an axis get this one.
+    _class_dim_ = cast("int | None", None)
     _input_name: ClassVar[str] = "scores"
     _takes_scores: ClassVar[bool] = True
     _vector_classes: ClassVar[int | None] = 2  # With so many, a row may be a single score.
@@ -162,7 +163,7 @@ class Calibrator(ClassifierMixin, Estimator):
         """Keeps what later scores must be like."""
         self.classes_ = _class_array(rows.names, rows.classes)
         self.n_features_in_ = rows.classes if self._takes_scores else rows.scores.shape[-1]
-        if class_dim is not None:  # the last axis of sequences is also that of a single step
+        if class_dim is not None:  # The last axis of sequences is also that of a single step.
             class_dim = -1 if class_dim == len(rows.shape) > 1 else int(class_dim)
         self._from_logits_, self._class_dim_ = rows.from_logits, class_dim
 
@@ -418,7 +419,7 @@ class Calibrator(ClassifierMixin, Estimator):
             >>> session.run(None, {"scores": np.float32([0.2])})[0]
             array([[0.5, 0.5]], dtype=float32)
         """
-        from fastcal.calibrators.export import to_model  # which imports onnx
+        from fastcal.calibrators.export import to_model  # This imports onnx.
 
         module = self.to_module(log=log)
         check_choice("dtype", dtype, ("float16", "float32", "float64"))

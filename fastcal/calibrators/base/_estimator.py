@@ -14,11 +14,12 @@ ESTIMATORS: dict[str, type["Estimator"]] = {}
 
 
 class Estimator(BaseEstimator):
-    """``fit`` keeps what it learns in attributes that end in ``_``, which ``_saved`` lists.
+    """A scikit-learn estimator that can be saved without code.
 
-    They may nest arrays, tensors, numbers, text and other such estimators in lists and dicts. A
-    subclass that is given a ``name`` can be saved. That name is part of the file format, and so are
-    the names in ``_saved``, without their outer underscores.
+    ``fit`` keeps what it learns in attributes that end in ``_``, which ``_saved`` lists. They may
+    nest arrays, tensors, numbers, text and other such estimators in lists and dicts. A subclass
+    that is given a ``name`` can be saved. That name is part of the file format, and so are the
+    names in ``_saved``, without their outer underscores.
     """
 
     _name: ClassVar[str]

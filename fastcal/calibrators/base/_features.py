@@ -56,7 +56,7 @@ class FeatureCalibration(Calibration):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FeatureCalibrator(Calibrator):
-    """Here ``_map`` reads a tensor [N, D] of finite numbers."""
+    """A calibrator whose ``_map`` reads a tensor [N, D] of finite numbers."""
 
     from_logits: bool = field(default=False, init=False)
     class_dim: int | None = field(default=None, init=False)
@@ -66,7 +66,7 @@ class FeatureCalibrator(Calibrator):
     _input_name: ClassVar[str] = "features"
 
     def _class_count(self, width: int) -> int:
-        """C for rows of this width. Raises if they cannot be right."""
+        """Returns the number of classes for rows of this width, or raises if none fits."""
         raise NotImplementedError
 
     def _read(self, scores: Data, labels: Data | None, class_dim: int | None) -> Predictions:

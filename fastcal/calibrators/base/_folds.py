@@ -11,7 +11,8 @@ from torch import Tensor
 from fastcal._core import Array, Predictions, to_host
 from fastcal.calibrators.base._scores import Scores, row_keys
 
-Splits: TypeAlias = list[tuple[Array, Array]]  # the rows to fit on, and those held out
+# Each pair holds the rows to fit on, and those held out.
+Splits: TypeAlias = list[tuple[Array, Array]]
 
 
 def _counts(rows: Predictions) -> Array:
@@ -57,7 +58,7 @@ def _rates_for_rare(rows: Predictions, most: int, rare: int) -> Array:
 def sampled(
     rows: Predictions, most: int, random: np.random.Generator, rare: int | None = None
 ) -> Predictions:
-    """At most so many rows, stratified by label. With a ``rare`` label, they are reweighted."""
+    """Samples at most ``most`` rows, stratified by label, and reweighted if one is ``rare``."""
     if len(rows) <= most:
         return rows
     order = random.permutation(len(rows))
@@ -81,7 +82,8 @@ def dealt(
     units, strata = np.arange(len(rows)), labels
     if rows.clusters is not None:
         _, first, codes = np.unique(to_host(rows.clusters), return_index=True, return_inverse=True)
-        units = first.argsort().argsort()[codes]  # by their first rows, whatever they were called
+        # Clusters are numbered by their first rows, whatever they were called.
+        units = first.argsort().argsort()[codes]
         # A cluster goes with its rarest label.
         strata = np.full(len(first), rows.classes)
         np.minimum.at(strata, units, np.bincount(labels).argsort().argsort()[labels])
@@ -99,7 +101,7 @@ def dealt(
 
 
 def takes_groups(cv: Any) -> bool:
-    """scikit-learn's splitters warn of groups that they do not use."""
+    """Whether a splitter reads groups. scikit-learn's warn of ones that they do not use."""
     if not hasattr(cv, "get_n_splits"):
         return False
     is_standard = cv.split.__module__.startswith("sklearn")

@@ -36,7 +36,7 @@ class Identity(Calibrator, name="identity"):
     smoothing: float = 0.0
 
     _saved = ("_smoothing_",)
-    _smoothing_ = 0.0  # for those that were saved without one
+    _smoothing_ = 0.0  # Calibrators that were saved without a smoothing get this one.
     _fits_in_chunks = True
 
     def _fit(self, examples: Predictions) -> None:

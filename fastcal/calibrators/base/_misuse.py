@@ -45,7 +45,7 @@ def refuse_probs_as_logits(rows: Predictions, is_vector: bool) -> None:
 
 
 def refuse_scorer_of_sorted_classes(classes: Array) -> None:
-    """scikit-learn's scorers take the columns for sorted classes, and never ask the estimator."""
+    """Raises inside a scikit-learn scorer, which would take unsorted columns for sorted ones."""
     frame, is_scored = inspect.currentframe(), False
     while frame and (name := frame.f_globals.get("__name__", "")).startswith(
         ("fastcal", "sklearn")
@@ -53,7 +53,7 @@ def refuse_scorer_of_sorted_classes(classes: Array) -> None:
         if name.startswith("sklearn.metrics"):
             metric, is_scored = getattr(frame.f_locals.get("self"), "_score_func", None), True
             if metric and not str(getattr(metric, "__module__", "")).startswith("sklearn"):
-                return  # the caller's own metric may know the order
+                return  # The caller's own metric may know the order.
         frame = frame.f_back
     if is_scored and classes.tolist() != sorted(classes.tolist()):
         raise ValueError(

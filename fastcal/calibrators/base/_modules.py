@@ -13,11 +13,11 @@ from fastcal.calibrators.base._scores import Scores, normalised
 
 
 def widest_float(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64  # Apple GPUs have no float64
+    return torch.float32 if device.type == "mps" else torch.float64  # Apple GPUs have no float64.
 
 
 class Map(nn.Module):
-    """``function(inputs, **values)``. Arrays, tensors and floats are copied into buffers."""
+    """A module that calls ``function(inputs, **values)``, and keeps the values in buffers."""
 
     def __init__(self, function: Callable[..., Any], **values: Any) -> None:
         super().__init__()
@@ -67,7 +67,8 @@ def _with_winner(values: Tensor, winner: Tensor) -> Tensor:
 class Calibration(KeepsPrecision):
     """Scores to calibrated probabilities or their logs. A row that is not valid gives NaN."""
 
-    class_dim, log, keeps_zeros = -1, False, False  # for the modules that were pickled without them
+    # Modules that were pickled without these attributes get them from here.
+    class_dim, log, keeps_zeros = -1, False, False
 
     def __init__(
         self,
@@ -112,13 +113,13 @@ class Calibration(KeepsPrecision):
         return probs.masked_fill(masked, 1).log().masked_fill(masked, -math.inf).to(dtype)
 
     def forward(self, scores: Tensor, next_token_scores: Tensor | None = None) -> Tensor:
-        """A logits processor is called with the tokens so far, and then the scores of the next."""
+        """Calibrates scores. As a logits processor, it gets the tokens so far and then scores."""
         scores = scores if next_token_scores is None else next_token_scores
         given = self._rows(scores)
         rows = given.reshape(-1, self.classes)
         if self.from_logits:
             valid = rows.amax(-1, keepdim=True).isfinite()
-        else:  # loosely, since predict_proba has the exact rule; this catches logits
+        else:  # This loose check catches logits, and predict_proba has the exact rule.
             sums = rows.sum(-1, keepdim=True)
             valid = ((sums - 1).abs() <= 0.5) & (rows.amin(-1, keepdim=True) >= -0.01)
         rows = torch.where(valid, rows, 1 / self.classes)

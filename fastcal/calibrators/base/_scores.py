@@ -13,7 +13,7 @@ from fastcal.ops import is_readable
 
 
 def normalised(shares: Tensor) -> Tensor:
-    """Rows that add up to 1. One that already does is not moved across a bin's edge by rounding."""
+    """Scales rows to add up to 1. One that does is kept, lest rounding cross a bin's edge."""
     sums = shares.sum(-1, keepdim=True)
     return shares / (sums - (sums.detach() - 1).where((sums - 1).abs() < 1e-14, 0))
 
@@ -43,11 +43,11 @@ class Scores:
         probs = self.probs()
         if not probs.requires_grad:
             return probs.log_()
-        is_zero = probs == 0  # whose gradient would be 0 / 0
+        is_zero = probs == 0  # The gradient of a zero's logarithm would be 0 / 0.
         return probs.masked_fill(is_zero, 1).log().masked_fill(is_zero, -math.inf)
 
     def log_probs(self, floor: float | None = None) -> Tensor:
-        """Given a ``floor``, -inf becomes that, or less if its row holds less."""
+        """Returns log-probabilities, in which -inf becomes ``floor``, or less than its row's least."""
         logs = self._logs()
         if floor is None or (is_readable(logs) and logs.numel() and logs.min() > -math.inf):
             return logs
@@ -73,7 +73,7 @@ def masked_classes(rows: Predictions) -> Tensor | None:
 
 
 def log_floor(rows: Predictions) -> float:
-    """A log-probability for zeros: they were rounded from less than anything else seen."""
+    """Returns a log-probability for zeros, which were rounded from less than all else seen."""
     logs = (Scores.of(chunk).log_probs().nan_to_num_(neginf=0) for chunk in rows.chunks())
     return float(torch.stack([chunk.min() for chunk in logs]).min()) - math.log(2)
 
