@@ -33,8 +33,13 @@ def kept_by_site(random, probs, labels, clusters, features):
     return keep, {"sample_weight": 1 / chances[keep]}
 
 
+def weighted_by_site(random, probs, labels, clusters, features):
+    weights = np.where(features.site == "b", 20, 1)
+    return np.arange(len(labels)), {"sample_weight": weights, "clusters": clusters}
+
+
 def of_simulations(sample):
-    """The samplers of simulations.py return the kept labels, so each label carries its row."""
+    """Makes a sampler of simulations.py say which rows it kept, by a last column of numbers."""
 
     def sampler(random, probs, labels, clusters, features):
         kept, _, options = sample(random, np.c_[probs, np.arange(len(probs))], labels, clusters)
@@ -47,9 +52,15 @@ def of_simulations(sample):
 TESTED = {
     "30 rows": (30, {}, of_simulations(as_drawn)),
     "2,000 rows": (2000, {}, of_simulations(as_drawn)),
-    "2,000 rows, 10 classes": (2000, {"classes": 10}, of_simulations(as_drawn)),
+    "2,000 rows, 5 classes": (2000, {"classes": 5}, of_simulations(as_drawn)),
     **{name: (*design[:2], of_simulations(design[2])) for name, design in DESIGNS.items()},
     "Negatives undersampled at one site": (5000, {"mean": -4, "spread": 1}, kept_by_site),
+    "One site weighted by 20, 3% events": (2000, {"mean": -4, "spread": 1}, weighted_by_site),
+    "The same, in 500 clusters of 5": (
+        500,
+        {"sizes": equal(5), "shared": 0.5, "lean": "labels", "mean": -4, "spread": 1},
+        weighted_by_site,
+    ),
     "500 clusters of 5": (
         500,
         {"sizes": equal(5), "shared": 0.5, "lean": "labels"},

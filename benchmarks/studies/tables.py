@@ -32,12 +32,18 @@ class Split(NamedTuple):
     test: Part
 
 
-def read_table(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Complete rows, with text columns one-hot, and class indices."""
+def read_frame(data: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """Complete rows, and class indices."""
     file, label, dropped, options = _FILES.get(name, (f"{name}.csv", "class", [], {}))
     table = pd.read_csv(data / "uci" / file, **options).drop(columns=dropped).dropna()
     labels = pd.factorize(table.pop(label), sort=True)[0]
-    return pd.get_dummies(table.infer_objects()).to_numpy(np.float64), labels
+    return table.infer_objects(), labels
+
+
+def read_table(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The same as numbers, with text columns one-hot."""
+    table, labels = read_frame(data, name)
+    return pd.get_dummies(table).to_numpy(np.float64), labels
 
 
 def split_rows(labels: np.ndarray, seed: int, limit: int | None = None) -> list[np.ndarray]:

@@ -83,6 +83,13 @@ def test_with_nothing_to_find_it_is_the_global_repair(rows, method):
     assert calibrator.n_rounds_ == 0
 
 
+def test_an_error_in_the_scores_alone_is_not_put_down_to_the_features():
+    logits, labels, table, _ = patients(3000, shift=0)
+    calibrator = fit(logits + np.array([0, 2]), labels, table)  # A temperature cannot undo this.
+    assert calibrator.cv_losses_[1] < 0.9 * calibrator.cv_losses_[0]
+    assert calibrator.n_rounds_ == 0
+
+
 @pytest.mark.parametrize("named", [False, True])
 def test_copies_of_a_row_share_a_fold(named):
     logits, labels, table, _ = patients(150, shift=0)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fastcal._core import Array, LateProgress, Predictions, to_host
-from fastcal.calibrators.base import dealt
+from fastcal.calibrators.base import Splits, dealt
 from fastcal.calibrators.groups._trees import as_arrays, entries, shifted
 from fastcal.calibrators.linear import TemperatureScaling
 
@@ -108,11 +108,46 @@ def _losses(rows: Predictions, logs: Tensor) -> Tensor:
     return -logs.gather(1, rows.labels[:, None])[:, 0]
 
 
-def _standard_error(rows: Predictions, values: Tensor) -> float:
-    terms = rows.row_weights * (values - rows.mean(values)) / rows.total
+class _HeldOut(NamedTuple):
+    losses: Tensor  # of each row, in the fold that held it out
+    trees: int
+    states: list[Tensor]  # each fold's log-probabilities of all rows
+
+
+def _cross_validated(
+    rows: Predictions,
+    states: list[Tensor],
+    features: Tensor,
+    categorical: list[int],
+    splits: Splits,
+    is_patient: bool,
+) -> _HeldOut:
+    """Run one round in every fold, and keep the number of trees with the least held-out loss."""
+    rounds = [
+        _round(rows, state, features, categorical, train, _STAGES)
+        for state, (train, _) in zip(states, splits, strict=True)
+    ]
+    best = None
+    for trees, *stages in zip(_STAGES, *rounds, strict=True):
+        losses = torch.empty(len(rows), dtype=torch.float64)
+        for stage, (_, held) in zip(stages, splits, strict=True):
+            losses[held] = _losses(rows, stage.logs)[held]
+        if best is None or rows.mean(losses) < rows.mean(best.losses):
+            best = _HeldOut(losses, trees, [stage.logs for stage in stages])
+        elif not is_patient:
+            break
+    assert best is not None
+    return best
+
+
+def _is_clear(rows: Predictions, gains: Tensor) -> bool:
+    """Return whether the mean of the rows' gains is above its standard error."""
+    terms = rows.row_weights * (gains - rows.mean(gains)) / rows.total
     if rows.clusters is not None:
-        return float(rows.clusters.bincount(terms).norm())
-    return float((terms if rows.counts is None else terms / rows.counts.sqrt()).norm())
+        terms = rows.clusters.bincount(terms)
+    elif rows.counts is not None:
+        terms = terms / rows.counts.sqrt()
+    return rows.mean(gains) > float(terms.norm())
 
 
 def boost(
@@ -126,38 +161,32 @@ def boost(
     """The rows' scores are log-probabilities on the host, one for each row of ``features``."""
     parted, splits = dealt(rows, folds, random)
     start, inputs = parted.gather(), parted.replace(scores=features).gather()
-    # The start has seen every label, so merely sharpening it can look like a gain on held-out
-    # rows. The first round must therefore beat the start at its best scale.
-    before = _losses(parted, (_best_scale(parted, start) * start).log_softmax(1))
-    states, losses = [start] * len(splits), [parted.mean(before)]
+    states, before = [start] * len(splits), _losses(parted, start)
+    losses = [parted.mean(before)]
     sizes: list[int] = []
+
+    def owes_gain_to_features(after: Tensor) -> bool:
+        # Trees can also gain from the scores alone. That may be an illusion, since the global
+        # repair has seen the held-out labels, so the features must beat a round without them.
+        if not _is_clear(parted, before - after):
+            return False
+        control = _cross_validated(parted, states, inputs[:, :0], [], splits, False)
+        return _is_clear(parted, control.losses - after)
+
     with LateProgress("calibrating") as progress:
         while len(sizes) < most:
-            rounds = [
-                _round(parted, state, inputs, categorical, train, _STAGES)
-                for state, (train, _) in zip(states, splits, strict=True)
-            ]
-            best, size = None, 0
-            for count, *stages in zip(_STAGES, *rounds, strict=True):
-                after = torch.empty_like(before)
-                for stage, (_, held) in zip(stages, splits, strict=True):
-                    after[held] = _losses(parted, stage.logs)[held]
-                if best is None or parted.mean(after) < parted.mean(best):
-                    best, size, states = after, count, [stage.logs for stage in stages]
-                elif sizes:  # Only the first round may need many trees to find anything at all.
-                    break
-                progress(1 - 0.6 ** (len(sizes) + count / _STAGES[-1]))
-            assert best is not None
-            losses.append(parted.mean(best))
-            noise = 0 if sizes else _standard_error(parted, before - best)
-            if losses[-2] - losses[-1] <= max(_LEAST_GAIN * losses[0], noise):
+            # An interaction may show nothing to the first trees, so the first round tries them all.
+            found = _cross_validated(parted, states, inputs, categorical, splits, not sizes)
+            losses.append(parted.mean(found.losses))
+            if losses[-2] - losses[-1] <= _LEAST_GAIN * losses[0]:
                 break
-            sizes.append(size)
-    logs, found = rows.gather(), []
+            if not sizes and not owes_gain_to_features(found.losses):
+                break
+            sizes, states = [*sizes, found.trees], found.states
+            progress(1 - 0.6 ** len(sizes))
+    logs, everyone, rounds = rows.gather(), np.arange(len(rows)), []
     has_nan = np.append(features.isnan().any(0), [False, False])
     for size in sizes:
-        ((logs, booster, scale),) = _round(
-            rows, logs, features, categorical, np.arange(len(rows)), (size,)
-        )
-        found.append(as_arrays(booster.dump_model(), has_nan) | {"scale": scale})
-    return Boosted(found, losses)
+        logs, booster, scale = next(_round(rows, logs, features, categorical, everyone, (size,)))
+        rounds.append(as_arrays(booster.dump_model(), has_nan) | {"scale": scale})
+    return Boosted(rounds, losses)

@@ -50,8 +50,9 @@ class Multicalibration(Calibrator, name="multicalibration"):
     It fits ``method`` on the scores, and then rounds of small boosted trees on the features and the
     current log-odds. Each round adds its trees to the log-odds, and rescales the sum by the factor
     of least log loss (MCGrad, by Tax et al.). It stops at the first round that does not lower the
-    cross-validated log loss. If the first round gains no more than noise could, it predicts exactly
-    what ``method`` does. This is what ``fastcal.calibrate(..., features=table)`` gives.
+    cross-validated log loss. Unless the first round clearly beats both the start and a round
+    without the features, it predicts exactly what ``method`` does.
+    ``fastcal.calibrate(..., features=table)`` gives one.
 
     Fitting needs LightGBM, from the extra ``groups``. Loading and predicting do not.
 
@@ -176,7 +177,7 @@ class Multicalibration(Calibrator, name="multicalibration"):
             f"{found.losses[0]:.4g} to {found.losses[max(self.n_rounds_, 1)]:.4g}. "
         )
         if not self.n_rounds_:
-            self._reason_ += "That is no clear gain, so the features are not used."
+            self._reason_ += "No clear gain is due to the features, so they are not used."
         elif used := [self.columns_[place] for place in self._used()]:
             self._reason_ += f"By their number of splits, they read {listing(used)}."
         else:
