@@ -29,7 +29,7 @@ _TABULAR = Path(__file__).parents[2] / "docs" / "results" / "tabular.csv"
 
 
 def softmax_outputs(folders: Folders, task: Any) -> list[tuple[Any, ...]]:
-    """For each split, the network's probabilities on the validation and test rows, and the split."""
+    """For each split, gives the network's validation and test probabilities, and the split."""
     return [
         (*(model(part.inputs).double().softmax(1).numpy() for part in split[1:]), split)
         for model, split, _, _ in trained(folders, task, NETWORKS["softmax"])

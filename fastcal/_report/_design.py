@@ -1,4 +1,4 @@
-"""How much chance there is in a sum of residuals, given the rows' weights, counts and clusters."""
+"""The variance of a sum of residuals, allowing for the rows' weights, counts and clusters."""
 
 import math
 from typing import NamedTuple
@@ -9,18 +9,19 @@ from scipy.special import betainc, ndtri, stdtrit
 from fastcal._core import Array, Predictions, to_host
 from fastcal.metrics import Interval, binomial_interval
 
-_LEAST_UNEXPLAINED = 0.1  # of the outcomes' variance, however sure the forecasts are
+# However sure the forecasts are, this share of the outcomes' variance is taken as unexplained.
+_LEAST_UNEXPLAINED = 0.1
 
 
 class Design(NamedTuple):
-    """Arrays [N] on the host, for one event that happened in each row or did not."""
+    """How the rows were sampled, and whether one event happened in each, as host arrays [N]."""
 
     outcomes: Array
     forecasts: Array
-    weights: Array  # of whole rows, adding up to about 1
+    weights: Array  # These are the weights of whole rows, and add up to about 1.
     counts: Array
-    squares: Array  # of the weights of each row's observations
-    # A row's weight times the one that it would have had with the other outcome.
+    squares: Array  # This is the sum of the squared weights of a row's observations.
+    # This is a row's weight times the one that it would have had with the other outcome.
     products: Array
     clusters: Array | None
 
@@ -30,8 +31,9 @@ class Design(NamedTuple):
         counts = np.ones(len(rows)) if rows.counts is None else to_host(rows.counts)
         squares = products = weights**2 / counts
         if rows.weights is not None:
-            # So counted, both outcomes have the same spread of forecasts, and weights that follow
-            # the score are not taken for weights that follow the label.
+            # Weighting each row by its residual gives both outcomes the same spread of forecasts.
+            # Weights that depend on the score are then not mistaken for ones that depend on the
+            # label.
             misses = np.abs(outcomes - forecasts)
             totals, sizes = (np.bincount(outcomes, x * misses, 2) for x in (weights, counts))
             if totals.all():
@@ -44,21 +46,22 @@ class Design(NamedTuple):
         return Design(*(None if x is None else x[rows] for x in self))  # type: ignore[arg-type]
 
     def mean(self, values: Array) -> float:
-        return min(float(self.weights @ values), 1.0)  # rounding may have passed 1
+        return min(float(self.weights @ values), 1.0)  # Rounding may have taken it past 1.
 
     def _clustering(self, residuals: Array) -> float:
-        """The factor by which clusters raise the variance of a sum of residuals."""
+        """Return the factor by which clusters raise the variance of a sum of residuals."""
         if self.clusters is None:
             return 1.0
         weights, sizes = (np.bincount(self.clusters, x) for x in (self.weights, self.counts))
         if (clusters := weights.sum() ** 2 / (weights @ weights)) < 1.5:
             return math.inf
-        factor = size = float(sizes @ sizes / sizes.sum())  # as if a cluster's rows were copies
+        # Where the residuals show nothing, a cluster's rows are taken to be copies.
+        factor = size = float(sizes @ sizes / sizes.sum())
         squares = self.squares * residuals**2
         sums = np.bincount(self.clusters, self.weights * residuals) ** 2
         if sums.any() and self.outcomes.any() and not self.outcomes.all():
-            # A sample may lack the worst clusters. So it gets two more: one like its larger ones,
-            # and one with a residual that has copies.
+            # A sample may lack the worst clusters. It is therefore credited with two more: one like
+            # its larger ones, and one that is made of copies of a typical residual.
             typical = squares @ (squares / self.counts) / squares.sum()
             total = sums.sum() / (1 - 1 / clusters) + sums @ sums / sums.sum() + size * typical
             most = max(size, squares @ sizes[self.clusters] / squares.sum())
@@ -74,14 +77,17 @@ class Design(NamedTuple):
         return np.array([seen, implied, 1]) * clustering
 
     def variance(self, chances: Array, levers: Array) -> float:
-        """Of the weighted sum of levers times residuals: as seen or as implied, if that is more."""
+        """Return the variance of the weighted sum of ``levers`` times the residuals.
+
+        It is the larger of the variance that the residuals show and the one that ``chances`` imply.
+        """
         return float(self._variances(chances, chances, levers)[:2].max())
 
     def frequency(self, fitted: Array) -> tuple[Interval, float]:
-        """The event's frequency in rows with these forecasts, and the p-value of their mean.
+        """Return an interval for the event's frequency, and the p-value of the mean forecast.
 
-        Both are the exact binomial's, with as many trials as give the variance that is seen around
-        ``fitted``, or the one that the forecasts imply if that is more.
+        Both come from the exact binomial distribution. Its number of trials is chosen to match the
+        variance around ``fitted``, or the one that the forecasts imply if that is larger.
         """
         means = np.array([self.mean(self.outcomes), self.mean(self.forecasts)])
         observed, expected = means.tolist()

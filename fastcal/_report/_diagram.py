@@ -7,12 +7,12 @@ from fastcal._core import counted
 from fastcal._report._words import percent, shown_bins
 from fastcal.metrics import root_ticks
 
-_LEFT, _TOP, _SIDE = 68, 10, 300  # of the square
+_LEFT, _TOP, _SIDE = 68, 10, 300  # These place the square plot, in SVG units.
 _BARS_TOP, _BARS_HEIGHT = 326, 56
 
 
 class _Axes(NamedTuple):
-    """Both run from 0 to the last tick."""
+    """Both axes run from 0 to the last tick."""
 
     ticks: list[float]
     is_root: bool

@@ -1,4 +1,4 @@
-"""Two classes, judged by one event: observed over expected, and a logistic fit on the logit.
+"""Judges two classes by one event, with observed over expected and a logistic fit on the logit.
 
 The fit is that of Cox, "Two further applications of a model for binary regression". Its intervals
 are profile likelihood ones, which suit few events, with the deviance scaled for weights and
@@ -27,13 +27,13 @@ EVENT_FIGURES: tuple[str, ...] = (
     "observed_over_expected",
 )
 EVENT_FIGURES += ("intercept", "slope", "event_pvalue")
-_CRITICAL_DEVIANCE = 3.841459  # at 95%
-_CELLS = 256  # to a logit near 0; they widen with the distance from it
-_LEAST_SPREAD = 1e-7  # of logits that differ by more than rounding
+_CRITICAL_DEVIANCE = 3.841459  # the 95th percentile of a chi-square with one degree of freedom
+_CELLS = 256  # A unit of log-odds near 0 has this many cells. They widen further out.
+_LEAST_SPREAD = 1e-7  # Logits that are closer than this differ only by rounding.
 
 
 def _root(rising: Callable[[float], float], start: float, step: float) -> float:
-    """Of an increasing function, by steps that double until they pass it."""
+    """Return the root of an increasing function, which steps of doubling size first bracket."""
     tolerance, is_above = 1e-7 * step, rising(start) > 0
     for _ in range(64):
         end = start - step if is_above else start + step
@@ -44,7 +44,7 @@ def _root(rising: Callable[[float], float], start: float, step: float) -> float:
 
 
 class _Cells(NamedTuple):
-    """Rows of one label and nearly one logit, pooled so that a fit costs the same for any N."""
+    """Pools rows of one label and nearly one logit, so that a fit costs the same for any N."""
 
     columns: Array  # [2, cells]: ones and logits
     signs: Array  # 1 for the event and -1 for the other class
@@ -63,7 +63,7 @@ class _Cells(NamedTuple):
         return _Cells(np.stack([np.ones_like(means), means]), filled % 2 * 2 - 1.0, totals[filled])
 
     def overlap(self) -> bool:
-        """Unless each class reaches past the other's nearest logit, there is no finite fit."""
+        """Return whether the two classes' logits overlap. If not, there is no finite fit."""
         ones, zeros = (self.columns[1, self.signs == sign] for sign in (1, -1))
         return min(ones.max() - zeros.min(), zeros.max() - ones.min()) > _LEAST_SPREAD
 
@@ -75,7 +75,7 @@ class _Cells(NamedTuple):
         return -(self.weights * misses) @ self.columns[index]
 
     def holding(self, index: int, value: float, start: float) -> Array:
-        """The best intercept and slope with one of them held. The other is sought from start."""
+        """Return the best intercept and slope, with the one at ``index`` held at ``value``."""
 
         def terms(other: float) -> Array:
             return np.array([other, value] if index else [value, other])
@@ -84,7 +84,7 @@ class _Cells(NamedTuple):
 
 
 def _fit(design: Design, logits: Array) -> tuple[Interval, Interval, float] | None:
-    """The intercept, the slope, and the p-value of a slope of 1."""
+    """Return the intercept, the slope and the p-value of a slope of 1, or None without a fit."""
     if design.outcomes.all() or not design.outcomes.any():
         return None
     cells = _Cells.of(logits, design.outcomes, design.weights)
@@ -120,7 +120,7 @@ def _fit(design: Design, logits: Array) -> tuple[Interval, Interval, float] | No
 
 
 def _event(rows: Predictions) -> int:
-    """Class 1, unless class 0 is the rare one: in the labels, or failing that in the forecasts."""
+    """Return class 1, unless class 0 is rare among the labels or else in the forecasts."""
     shares = rows.mean(rows.labels), rows.mean(rows.column(1))
     return next((int(share < RARE) for share in shares if min(share, 1 - share) < RARE), 1)
 
@@ -157,6 +157,6 @@ def judge_event(rows: Predictions, names: list[Any], notes: list[str]) -> dict[s
         "observed_over_expected": Interval(ratio, *ends) if expected else None,
         "intercept": intercept,
         "slope": slope,
-        # Bonferroni's correction for the two.
+        # Doubling is Bonferroni's correction for testing both the ratio and the slope.
         "event_pvalue": min(2 * min(pvalue, slope_pvalue), 1.0),
     }

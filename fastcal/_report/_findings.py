@@ -1,4 +1,4 @@
-"""Every figure in a report, as plain data. The text and the page are made from that alone."""
+"""Computes every figure of a report as plain data, from which the text and the page are made."""
 
 import dataclasses
 import math
@@ -42,7 +42,7 @@ class Settings:
 
 
 def strict(value: Any) -> Any:
-    """With None for NaN and the infinities, which JSON lacks."""
+    """Return plain Python values, with None for NaN and the infinities, which JSON lacks."""
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -52,9 +52,9 @@ def strict(value: Any) -> Any:
 
 
 def _overconfidence(rows: Predictions, top: Pairs) -> metrics.Interval:
-    """Mean confidence less accuracy."""
+    """Return the mean confidence less the accuracy, with its interval."""
     design = Design.of(rows, to_host(top.outcomes), to_host(top.forecasts).clip(0, 1))
-    confidence = min(rows.mean(top.forecasts), 1.0)  # rounding may have passed 1
+    confidence = min(rows.mean(top.forecasts), 1.0)  # Rounding may have taken it past 1.
     gap = confidence - rows.mean(top.outcomes)
     (_, low, high), _ = design.frequency(design.forecasts - gap)
     return metrics.Interval(gap, confidence - high, confidence - low)
@@ -139,7 +139,7 @@ def judged(
     settings: Settings,
     has_kernel: bool = True,
 ) -> dict[str, Any]:
-    """Every figure but the repair's."""
+    """Return every figure except those of the repair, and no verdict yet."""
     bins, seed, notes = settings.bins, settings.seed, _notes_on_input(rows, names is not None)
     # This comes first, so that a bad table is refused before the other work.
     segments = None if features is None else _parts.by_segment(rows, names, features, seed)
@@ -210,14 +210,15 @@ def find(
     settings: Settings,
     if_counts: Predictions | None = None,
 ) -> dict[str, Any]:
-    """Without class ``names``, the rows are top-label confidence and whether it was right.
+    """Return all the findings and the verdict.
 
-    ``if_counts`` are the same rows with their weights read as counts, if they could be.
+    Without class ``names``, the rows hold the top label's confidence and whether it was right.
+    ``if_counts`` holds the same rows with their weights read as counts, if they could be counts.
     """
     rows = without_equal_weights(with_copies(given))
     found, other = judged(rows, names, predicted, groupings, features, settings), None
     found["copies"] = rows.clusters is not None and given.clusters is None
-    if if_counts is not None and kind(found) == "undetected":  # counts can only add evidence
+    if if_counts is not None and kind(found) == "undetected":  # Counts can only add evidence.
         other = verdict(judged(if_counts, names, predicted, groupings, features, settings))
         found["kind_if_counts"] = other["kind"]
     if settings.method is not None and rows.clusters is not None and found["bandwidth"] is None:
@@ -225,7 +226,8 @@ def find(
     elif settings.method is not None:
         options = settings.bins, found["bandwidth"], settings.seed, found["notes"], found["binning"]
         found["repair"] = strict(repair(rows, settings.method, *options))
-    if names is None and found["repair"]:  # of the confidence alone, they would mislead
+    if names is None and found["repair"]:
+        # Computed from the confidence alone, these would be mistaken for the model's own.
         for side in ("before", "after"):
             found["repair"][side] |= {"accuracy": None, "nll": None}
     return found | {"verdict": verdict(found, other)}

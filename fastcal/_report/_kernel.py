@@ -1,4 +1,4 @@
-"""The kernel error and its test, at one bandwidth and within seconds."""
+"""Computes the kernel error and its test at one bandwidth, on samples if all rows take long."""
 
 import dataclasses
 import math
@@ -19,14 +19,14 @@ from fastcal.metrics import (
     sampled,
 )
 
-_PAIR_WORK = 7.5e8  # pairs times (classes + 8); the report takes several such sums
-_LINE_TEST_WORK, _PAIR_TEST_WORK = 2e10, 4e9  # as calibration_test counts it: about a second each
-_MOST_TESTED = 100_000  # on more rows it would turn to blocks, which see less than this sample
+_PAIR_WORK = 7.5e8  # This counts pairs times (classes + 8). The report takes several such sums.
+_LINE_TEST_WORK, _PAIR_TEST_WORK = 2e10, 4e9  # Each is about a second, in the test's `max_work`.
+_MOST_TESTED = 100_000  # On more rows the test would turn to blocks, which have less power.
 LEAST_ROWS = 4
 
 
 def pair_sample(rows: Predictions, seed: int) -> Predictions:
-    """As many rows as a kernel sum can afford. With two classes it needs no pairs."""
+    """Return as many rows as a kernel sum can afford. With two classes that is all of them."""
     if rows.classes == 2:
         return rows
     most = math.isqrt(int(2 * _PAIR_WORK / (rows.classes + 8)))
@@ -56,7 +56,7 @@ def kernel_test(
     rows: Predictions, level: str, bandwidth: float, seed: int, notes: list[str]
 ) -> dict[str, Any]:
     tested, draws, work = rows, None, _LINE_TEST_WORK
-    if rows.is_plain or rows.counts is not None:  # the test itself bundles any others
+    if rows.is_plain or rows.counts is not None:  # The test itself bundles other rows.
         tested = sampled(rows, _MOST_TESTED, np.random.default_rng(seed))
     if rows.classes > 2 and redraw_work(tested, "canonical", TEST_DRAWS) > _PAIR_TEST_WORK:
         # At the 5% level, giving up draws costs far less power than giving up rows.

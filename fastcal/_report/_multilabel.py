@@ -1,4 +1,4 @@
-"""The findings for multilabel scores: those of all entries as one event, and then of each class."""
+"""Judges multilabel scores: first all their entries as one event, and then each class."""
 
 import re
 from typing import Any
@@ -61,7 +61,7 @@ def _repair(
     found: dict[str, Any],
     settings: Settings,
 ) -> dict[str, Any] | None:
-    """Fits on all the rows of the other folds, and scores the ``chosen`` rows of each."""
+    """Fit on all the rows of the other folds, and score the ``chosen`` rows of each."""
     rows, random = data.rows, np.random.default_rng(settings.seed)
     if rows.units < (least := LEAST_ROWS if rows.clusters is None else _MOST_FOLDS):
         kind = "rows" if rows.clusters is None else "clusters"

@@ -1,4 +1,4 @@
-"""What to run next. The command line puts its own command for each step in place of the call."""
+"""Chooses the call to run next. The command line replaces it with its own command."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,7 @@ def _step(found: dict[str, Any], tried_auto: bool) -> str:
 
 
 def _arguments(options: Mapping[str, Any]) -> list[str]:
-    """Those that were given: flags and numbers by value, and arrays by name."""
+    """Write out the options that were given: flags and numbers by value, and arrays by name."""
     usual = {"from_logits": False, "multilabel": False, "random_state": 0}
     usual["ignore_index"] = IGNORE_INDEX
     return [

@@ -69,7 +69,7 @@ def _is_wide(section: Section) -> bool:
 
 
 def _unbroken(cell: str) -> str:
-    """A browser would break 1e-05 at its hyphen, and < 0.001 at its space."""
+    """Keep each number on one line: a browser would break 1e-05 and < 0.001 in two."""
     return " to ".join(f"<span>{escape(part)}</span>" for part in cell.split(" to "))
 
 

@@ -1,4 +1,4 @@
-"""Where the model is off: its classes, groups and segments, worst first."""
+"""Finds where the model is off, and lists its classes, groups and segments, worst first."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -20,11 +20,12 @@ from fastcal.metrics import (
     read_grouping,
 )
 
-STRICT_LEVEL = 0.01  # of the checks beside the kernel test, so that together they add few alarms
+# Every check but the kernel test has this level, so that together they add few false alarms.
+STRICT_LEVEL = 0.01
 
 
 class Grouping(NamedTuple):
-    column: object  # None if the groups came as one array
+    column: object  # It is None if the groups came as one array.
     names: list[Any]
     codes: Tensor
 
@@ -42,7 +43,7 @@ def read_groups(groups: Any, rows: Predictions) -> list[Grouping]:
 
 
 def _means(totals: Totals) -> tuple[list[Any], list[Any]]:
-    """Each set's mean forecast and frequency, which are NaN without rows."""
+    """Return each set's mean forecast and frequency, which are NaN for a set without rows."""
     with np.errstate(invalid="ignore"):
         weight = totals.weight.sum(1)
         return (totals.forecast.sum(1) / weight).tolist(), (totals.outcome.sum(1) / weight).tolist()
@@ -63,7 +64,11 @@ def entries_of(names: list[Any], totals: Totals, **more: list[Any]) -> list[dict
 
 
 def worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those that are off, by how far; then the rest by evidence, or the smallest would lead."""
+    """Sort the entries, and correct their p-values for their number.
+
+    Entries that are clearly off come first, by the size of their error. The rest follow by p-value,
+    since the smallest groups have the largest errors by chance.
+    """
 
     def rank(entry: dict[str, Any]) -> tuple[float, float]:
         is_off = entry["pvalue"] * len(entries) <= STRICT_LEVEL

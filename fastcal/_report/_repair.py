@@ -1,4 +1,4 @@
-"""What calibrating would gain, on rows that the calibrator did not see."""
+"""Measures what calibrating would gain, on rows that the calibrator did not see."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from fastcal.metrics import USUAL_STATS, with_stats
 
 _MOST_FOLDS, LEAST_ROWS = 5, 20
 _MOST_ROWS, _MOST_SCORES = 50_000, 2_000_000
-_MOST_BLENDED = 300_000  # scores
+_MOST_BLENDED = 300_000  # With more scores than this, the report does not name the blend.
 _Z = 1.959964
 
 
@@ -41,7 +41,7 @@ def method_name(method: str | Calibrator) -> str:
 
 
 def _choice(rows: Predictions, method: str | Calibrator, seed: int) -> dict[str, Any]:
-    """What `calibrate` makes of these very rows, if that is quick to find."""
+    """Return what `calibrate` would fit on these rows, if that is quick to find."""
     if method != "auto":
         name = method_name(method)
         return {

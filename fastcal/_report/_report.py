@@ -58,7 +58,7 @@ def _settings(
     drawn = int(generator(random_state).integers(2**31))
     seed = int(random_state) if isinstance(random_state, (int, np.integer)) else drawn
     if method is not None:
-        make(method, False, seed)  # refuses an unknown one before any work
+        make(method, False, seed)  # This refuses an unknown method before any work is done.
     return Settings(title, int(bins), bandwidth, method, seed)
 
 
@@ -79,7 +79,8 @@ def _read_confidence(confidence: Data, correct: Data, options: Options) -> Predi
 
 
 def _weights_as_counts(rows: Predictions, sample_weight: Data | None) -> Predictions | None:
-    """The other reading of weights that are whole numbers. The rows' own have been rescaled."""
+    """Return the rows with their weights read as counts, or None if they cannot be counts."""
+    # The rows' own weights have been rescaled, so the caller's are read again.
     if (given := read_weights(sample_weight, rows.shape)) is None:
         return None
     given = given.to(rows.labels.device)[slice(None) if rows.kept is None else rows.kept]
@@ -93,6 +94,12 @@ class Report:
     """What :func:`fastcal.report` found. Print it, show it in a notebook, or save it.
 
     It holds figures and names, and none of the rows.
+
+    Example:
+        >>> report = fastcal.report([0.75] * 200, [1, 1, 1, 0, 0] * 40, method=None)
+        >>> found = report.to_dict()
+        >>> found["verdict"]["kind"], round(found["ece"], 2)
+        ('overconfident', 0.15)
     """
 
     def __init__(self, _found: dict[str, Any], /) -> None:
@@ -116,12 +123,23 @@ class Report:
         method: str | Calibrator | None = "auto",
         random_state: Seed = 0,
     ) -> "Report":
-        """The report when only the top label's confidence is known: top-label metrics only.
+        """Report on a model of which only the top label's confidence is known.
+
+        The report has no NLL, Brier score, AUC or classwise error, since those need whole rows.
 
         Args:
             confidence: [N] probabilities of the predicted class.
             correct: [N], whether that class was the label.
             predicted: [N] names of the predicted classes, to find the worst of them.
+            groups, features, counts, clusters, title, bins, bandwidth, method, random_state: As in
+                :func:`fastcal.report`.
+
+        Returns:
+            A :class:`Report`.
+
+        Example:
+            >>> fastcal.Report.from_confidence([0.9] * 200, [1, 0] * 100, method=None).verdict
+            'Overconfident by 40.0 percentage points: it claims 90.0% and gets 50.0% right.'
         """
         settings = _settings(title, bins, bandwidth, method, random_state)
         options = Options(counts=counts, clusters=clusters)
@@ -137,15 +155,28 @@ class Report:
         return self._found["verdict"]["headline"]
 
     def to_dict(self) -> dict[str, Any]:
-        """Every figure, as a copy that strict JSON can hold. What is not defined is None."""
+        """Return a copy of every figure, under the keys that the manual's page on the report lists.
+
+        Returns:
+            A dict that strict JSON can hold. A figure that is not defined is None.
+        """
         return copy.deepcopy(self._found)
 
     def to_html(self) -> str:
-        """One page that needs no other file, no network and no script."""
+        """Return the report as a web page, with its reliability diagram.
+
+        Returns:
+            HTML that needs no other file, no network and no script.
+        """
         return as_page(self._found)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As ``.html`` or ``.json``, by the name. The file is replaced at once or not at all."""
+        """Write the report to a file, which is replaced at once or not at all.
+
+        Args:
+            path: A name that ends in ``.html`` for :meth:`to_html`, or in ``.json`` for
+                :meth:`to_dict`.
+        """
         suffix = Path(path).suffix.lower()
         if suffix not in (".html", ".htm", ".json"):
             raise ValueError(f"path must end in .html or .json, got {os.fspath(path)!r}")
@@ -183,7 +214,7 @@ def report(
     method: str | Calibrator | None = "auto",
     random_state: Seed = 0,
 ) -> Report:
-    """Says whether a model is calibrated, where it is not, and whether a repair would help.
+    """Say whether a model is calibrated, where it is not, and whether a repair would help.
 
     The rows must have played no part in training or calibrating the model. Where it takes a sample
     of them to stay quick, the report says so.
@@ -197,17 +228,25 @@ def report(
         class_dim: The axis of the classes, such as 1 for [B, C, H, W]; by default the last.
         classes: The label of each column; or for labels 0 to C - 1, a mapping to the names to show,
             such as a model's ``id2label``.
-        groups: A name for each row, or a mapping or frame of such columns.
+        groups: A name for each row, or a mapping or frame of such columns. Each group is tested.
+        features: A data frame, a mapping of columns, or an array or tensor [..., D].
+            :func:`~fastcal.metrics.multicalibration_test` searches their intersections for the
+            segment where the model is off.
         sample_weight: How much each row counts. A row stays one observation.
         counts: How many observations each row stands for, as if it were repeated.
         clusters: A name for each row, shared by rows that are not independent, such as a patient's.
             Without it or ``counts``, rows that are plainly copies of one another form a cluster.
         ignore_index: Rows with this label are left out.
         title: The heading.
-        bins: Of the binned errors and the diagram, which takes fewer for a few rare events.
-        bandwidth: Of every kernel figure. To compare two reports, give both the same number.
+        bins: The number of bins for the binned errors and for the diagram, which takes fewer if
+            events are few.
+        bandwidth: The bandwidth of every kernel figure. To compare two reports, give both the same
+            number.
         method: The repair to cross-validate, as in :func:`fastcal.calibrate`. None tries none.
-        random_state: For the test, the intervals, the folds and any samples.
+        random_state: A seed or a generator for the tests, the intervals, the folds and any samples.
+
+    Returns:
+        A :class:`Report`, to print, to show in a notebook, or to save as HTML or JSON.
 
     Example:
         >>> fastcal.report([0.75] * 200, [1, 1, 1, 0, 0] * 40, method=None).verdict

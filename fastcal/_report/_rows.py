@@ -1,4 +1,4 @@
-"""Checked rows, as the arguments of the public metrics."""
+"""Passes rows that are already checked to the public metrics."""
 
 import math
 from collections.abc import Callable
@@ -25,6 +25,6 @@ def has_one_label(rows: Predictions) -> bool:
 
 
 def with_finite_nll(rows: Predictions) -> Predictions:
-    """Scores a label of probability 0 as the metrics do. A note takes their warning's place."""
+    """Score a label of probability 0 as the metrics do, but without their warning."""
     losses = rows.stats["nll"].nan_to_num(posinf=-math.log(ZERO_PROBABILITY))
     return rows.replace(stats=rows.stats | {"nll": losses})

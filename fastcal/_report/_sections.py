@@ -37,7 +37,7 @@ _FLOORS = {"ece": "noise_floor", "classwise_ece": "classwise_noise_floor"}
 
 
 class Section(NamedTuple):
-    """Its cells are plain text. Those of the first column are names, and the others numbers."""
+    """A table of plain text. Its first column holds names, and the others hold numbers."""
 
     title: str
     header: list[str]
@@ -237,9 +237,8 @@ def _repair(found: dict[str, Any]) -> Section:
 
 def sections(found: dict[str, Any]) -> list[Section]:
     optional = {"by_class": _classes, "by_group": _groups, "segments": _segments, "repair": _repair}
-    if (
-        found["classes"] == 2 and not tested_parts(found)["class"]
-    ):  # each would repeat the event's figures
+    # With two classes, a line for each would only repeat the event's figures.
+    if found["classes"] == 2 and not tested_parts(found)["class"]:
         del optional["by_class"]
     return [
         *([_event(found)] if found.get("events") is not None else []),

@@ -1,4 +1,4 @@
-"""The verdict in words: one plain sentence, and then a line for each thing that supports it."""
+"""Words the verdict as one plain sentence, and then a line for each finding behind it."""
 
 from typing import Any
 
@@ -160,7 +160,10 @@ def _how_far(found: Found, verdict: str, name: str, pvalue: float) -> list[str]:
 
 
 def _is_small(found: Found) -> bool:
-    """A point is no small error where hardly a point is at stake."""
+    """Return whether the error is surely under one point, and under a tenth of the rarer outcome.
+
+    An error of one point is not small for a model that is wrong in only one row of a hundred.
+    """
     keys = ("observed", "expected") if found["classes"] == 2 else ("accuracy", "confidence")
     stake = min(min(found[key], 1 - found[key]) for key in keys)
     most = found["intervals"]["debiased_ece"][1]
@@ -194,7 +197,7 @@ def _worst_segment(found: Found) -> list[str]:
 
 def _unseen(found: Found) -> list[str]:
     lines = []
-    if not is_rare(found):  # there, the ratio's interval says it better
+    if not is_rare(found):  # For a rare event, the ratio's interval says it better.
         most = found["intervals"]["debiased_ece"][1]
         gap = f"A typical gap between forecast and frequency of up to {points(most)} points"
         lines.append(f"{gap if most < _LARGE_ERROR else 'Even a large error'} could go unseen.")
@@ -220,7 +223,7 @@ def _advice(found: Found, verdict: str) -> list[str]:
     score = score if found["classes"] else f"top-label {score}"
     old, new = repair["before"][key], repair["after"][key]
     opening = "Even so, calibrating may" if verdict == "undetected" else "Calibrating would"
-    if old is None:  # of the confidence alone, the NLL is not shown
+    if old is None:  # A report on the confidence alone shows no NLL.
         return [f"{opening} help, by cross-validation."]
     return [
         f"{opening} help: in cross-validation it takes {percent(1 - new / old)} off the {score}."
@@ -228,7 +231,7 @@ def _advice(found: Found, verdict: str) -> list[str]:
 
 
 def verdict(found: Found, if_counts: dict[str, str] | None = None) -> dict[str, str]:
-    """``if_counts`` is the verdict with the weights read as counts."""
+    """Return the verdict. ``if_counts`` is the one that the weights would give as counts."""
     answer = kind(found)
     headline, details = _headline(found, answer), []
     if if_counts is not None and if_counts["kind"] != answer:

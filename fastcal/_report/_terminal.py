@@ -1,4 +1,4 @@
-"""The report as text of 80 columns. All but the user's names is ASCII."""
+"""Writes the report as text of 80 columns, which is ASCII except for the user's names."""
 
 import textwrap
 import unicodedata
@@ -30,7 +30,8 @@ def _wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
 
 
 def _with_wrapped_name(row: list[str], room: int) -> list[list[str]]:
-    room = max(room * len(row[0]) // max(_width(row[0]), len(row[0])), 4)  # for wide letters
+    # textwrap counts letters, and some letters fill two columns.
+    room = room if _width(row[0]) <= len(row[0]) else room // 2
     first, *rest = textwrap.wrap(row[0], room, subsequent_indent="  ", break_on_hyphens=False)
     return [[first, *row[1:]], *([line] for line in rest)]
 
@@ -54,7 +55,7 @@ def as_text(found: dict[str, Any]) -> str:
     lines = [*_wrapped("{} ({})".format(*heading(found))), ""]
     lines += _wrapped(verdict["headline"])
     lines += [x for line in verdict["details"].split("\n") for x in _wrapped(line, "  - ", "    ")]
-    if "command" in verdict:  # on one line, to be copied
+    if "command" in verdict:  # It stays on one line, so that it can be copied.
         lines += [*_wrapped(verdict["next"]), f"  {visible(verdict['command'])}"]
     for section in sections(found):
         lines += [

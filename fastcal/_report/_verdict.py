@@ -1,4 +1,4 @@
-"""What the tests and intervals add up to: the kind of verdict, and the evidence for it."""
+"""Decides the kind of verdict from the tests and intervals, and finds the evidence for it."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ LEVEL = 0.05
 
 
 def overall_tests(found: dict[str, Any]) -> list[tuple[str, float, float]]:
-    """Each one's name, p-value and threshold."""
+    """Return the name, p-value and threshold of each test on all rows."""
     tests = [
         ("ratio and slope", found.get("event_pvalue"), STRICT_LEVEL),
         ("kernel test", found["pvalue"], LEVEL),
@@ -23,7 +23,8 @@ def evidence(found: dict[str, Any]) -> tuple[str, float] | None:
 
 
 def tested_parts(found: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
-    """With two classes, a test of each would only repeat the binned one."""
+    """Return the classes, groups and segments that count toward the verdict, worst first."""
+    # With two classes, a test of each would only repeat the binned test.
     is_binary = (found.get("multilabel") or 1) == 1 and found["classes"] == 2
     return {
         "class": [] if is_binary else found["by_class"],
@@ -39,13 +40,13 @@ def bad_segment(found: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def side(found: dict[str, Any], key: str, neutral: float) -> int:
-    """1 or -1 if the figure's interval is all above or below the neutral value, and otherwise 0."""
+    """Return 1 or -1 if the figure's interval lies above or below ``neutral``, and otherwise 0."""
     low, high = found["intervals"].get(key, (None, None))
     return (low is not None and low > neutral) - (high is not None and high < neutral)
 
 
 def is_rare(found: dict[str, Any]) -> bool:
-    """Whether the top label is nearly always the same class, so that confidence says little."""
+    """Return whether one of two classes is so rare that the top label's confidence says little."""
     if found["classes"] != 2:
         return False
     shares = found["observed"], found["expected"]
@@ -53,7 +54,7 @@ def is_rare(found: dict[str, Any]) -> bool:
 
 
 def rate_is_off(found: dict[str, Any]) -> bool:
-    """Whether the event's overall rate is clearly wrong, and is much of what is wrong."""
+    """Return whether the event's overall rate is clearly wrong, and is much of the error."""
     if found["classes"] != 2 or found["observed"] == found["expected"]:
         return False
     if found["expected"] and not side(found, "observed_over_expected", 1):
@@ -65,7 +66,11 @@ def rate_is_off(found: dict[str, Any]) -> bool:
 
 
 def _direction(found: dict[str, Any]) -> int:
-    """Only if the net gap is clear, and is at least half of the error that noise leaves."""
+    """Return 1 for overconfidence, -1 for underconfidence, and 0 for neither.
+
+    The gap between confidence and accuracy must be clear, and must be at least half of what the ECE
+    has above its noise floor.
+    """
     direction = side(found, "overconfidence", 0)
     if 2 * abs(found["overconfidence"]) < found["ece"] - found["noise_floor"]:
         return 0

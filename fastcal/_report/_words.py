@@ -1,4 +1,4 @@
-"""Numbers and names as the report writes them."""
+"""Writes numbers and names for the report."""
 
 import math
 from typing import Any
@@ -17,12 +17,12 @@ def number(value: float | None) -> str:
 
 
 def _decimals(size: float) -> int:
-    """Enough for two digits of it, and at least one."""
+    """Return how many decimals show two digits of ``size``, and at least one."""
     return max(1 - math.floor(math.log10(size * 1.005)), 1) if size > 0 else 1
 
 
 def percent(share: float | None) -> str:
-    """With more digits near the ends, where one would round a chance to a certainty."""
+    """Write a share, with more digits near 0 and 1 so that no chance looks like a certainty."""
     if share is None:
         return "-"
     if 0 < (distance := min(share, 1 - share)) < 1e-9:
@@ -31,12 +31,12 @@ def percent(share: float | None) -> str:
 
 
 def points(*gaps: float) -> str:
-    """One gap or a range, in percentage points."""
+    """Write one gap or a range, in percentage points."""
     return " to ".join(f"{100 * gap:.{min(_decimals(100 * max(gaps)), 8)}f}" for gap in gaps)
 
 
 def factor(value: float) -> str:
-    """A ratio or a slope."""
+    """Write a ratio or a slope."""
     if value != 0 and not 1e-4 <= abs(value) < 1e6:
         return f"{value:.1e}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{max(_decimals(abs(value)), 2)}f}"
@@ -51,7 +51,7 @@ def p_is(value: float) -> str:
 
 
 def part_name(entry: dict[str, Any]) -> str:
-    """Of a class or a group."""
+    """Name a class or a group."""
     name = visible(entry["name"]) or '""'
     return name if entry.get("column") is None else f"{visible(entry['column'])} = {name}"
 
@@ -61,7 +61,7 @@ def quoted(name: object) -> str:
 
 
 def forecast_name(found: dict[str, Any]) -> str:
-    """What the binned figures judge."""
+    """Name the forecast that the binned figures judge."""
     if found["level"] == "top_label":
         return "confidence"
     if found.get("multilabel"):
@@ -81,7 +81,7 @@ def event_name(found: dict[str, Any]) -> str:
 
 
 def shown_bins(found: dict[str, Any], bins: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those of class 1, turned round if the event is class 0."""
+    """Return the event's bins. The given ones are for class 1, so class 0 needs them mirrored."""
     if found.get("event_class", found["positive_class"]) == found["positive_class"]:
         return bins
     mirror = {"left": "right", "right": "left", "low": "high", "high": "low"}
