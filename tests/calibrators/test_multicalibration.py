@@ -16,6 +16,7 @@ from support import draw_labels
 
 import fastcal
 from fastcal.calibrators import Multicalibration
+from fastcal.calibrators.groups import _boosting
 from fastcal.calibrators.groups._trees import Corrections, as_arrays
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -52,7 +53,8 @@ def fitted():
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_hidden_interaction_is_removed(classes):
-    calibrator = fit(*patients(10_000, classes)[:3])
+    # The start mends class 1 on average, so that no class and no feature is off on its own.
+    calibrator = fit(*patients(10_000, classes)[:3], "vector")
     logits, _, table, truth = patients(3000, classes, seed=1)
     found = calibrator.predict_proba(logits, features=table)
     assert np.square(found - truth).sum() < 0.15 * np.square(softmax(logits, 1) - truth).sum()
@@ -124,12 +126,25 @@ def test_the_trees_predict_what_lightgbm_does():
     )
     options = {"objective": "binary", "num_leaves": 12, "verbosity": -1, "num_threads": 1}
     booster = lightgbm.train(options, data, 15)
-    trees = as_arrays(booster.dump_model(), np.isnan(table).any(0)) | {"scale": 0.8}
+    trees = as_arrays(booster, {}, np.isnan(table).any(0)) | {"scale": 0.8}
     logs = torch.tensor(np.log(np.c_[expit(-odds), expit(odds)]))
     found = Corrections([trees])(logs, torch.tensor(inputs), False, torch.float64)
     expected = expit(0.8 * (odds + booster.predict(table, raw_score=True)))
     np.testing.assert_allclose(found[:, 1], expected, rtol=1e-12)
     assert trees["members"].any()
+
+
+def test_the_saved_trees_of_many_classes_repeat_the_fit(monkeypatch):
+    def recorded(*arguments, real=_boosting._round):
+        for stage in real(*arguments):
+            stages.append(stage)
+            yield stage
+
+    stages, (logits, labels, table, _) = [], patients(3000, 12, shift=4)
+    monkeypatch.setattr(_boosting, "_round", recorded)
+    found = fit(logits, labels, table).predict_log_proba(logits, features=table)
+    assert stages[-1].own[1].num_trees() > 1
+    np.testing.assert_allclose(found, stages[-1].logs, rtol=1e-9)
 
 
 def test_columns_are_found_by_name(fitted):

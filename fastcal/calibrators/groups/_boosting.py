@@ -16,6 +16,8 @@ from fastcal.calibrators.linear import TemperatureScaling
 # These are fewer and bolder trees than MCGrad's 94 at a rate of 0.029, and their number is chosen.
 _STAGES = (3, 6, 12, 24)
 _LEAVES, _RATE, LEAF_ROWS, _PENALTY = 5, 0.3, 40, 10.0
+_OWN_TREES, _MOST_CLASSES = 12, 100
+_CLEAR_GAIN = 12.0  # A split's gain is a chi-square statistic, and noise seldom reaches this.
 _LEAST_GAIN = 2e-4  # as a share of the loss
 
 
@@ -43,43 +45,63 @@ def _best_scale(rows: Predictions, logits: Tensor) -> float:
 
 class _Stage(NamedTuple):
     logs: Tensor  # of all rows, after the trees so far and the scale
-    booster: Any
+    shared: Any  # the booster of all classes
+    own: dict[int, Any]  # by class, the boosters of single classes
     scale: float
 
 
-def _booster(rows: Predictions, inputs: Array, categorical: list[int]) -> Any:
-    """Set up a binary problem on the entries [N, K, D + 2], which starts from their log-odds."""
-    lightgbm, (_, per_row, width) = import_lightgbm(), inputs.shape
-    # LightGBM's limits count rows, and a row may stand for many observations.
-    share = len(rows) / rows.observations
-    options = {
-        "objective": "binary",
-        "metric": "none",
-        "learning_rate": _RATE,
-        "num_leaves": _LEAVES if per_row == 1 else _LEAVES + 3,  # Naming a class takes splits too.
-        "min_data_in_leaf": int(LEAF_ROWS * share),
-        "min_data_per_group": max(int(LEAF_ROWS * share), 1),
-        "cat_smooth": 10 * share,
-        "min_data_in_bin": 1,
-        "lambda_l2": _PENALTY,
-        "max_delta_step": 4.0,
-        "max_bin": 63,
-        "feature_pre_filter": False,
-        "num_threads": torch.get_num_threads(),
-        "deterministic": True,
-        "force_col_wise": True,
-        "verbosity": -1,
-    }
-    weights = to_host(rows.row_weights) * (rows.observations / rows.total)
-    data = lightgbm.Dataset(
-        inputs.reshape(-1, width),
-        (inputs[..., -1] == to_host(rows.labels)[:, None]).ravel(),
-        weight=None if rows.weights is None else weights.repeat(per_row),
-        init_score=inputs[..., -2].flatten(),
-        categorical_feature=[*categorical, width - 1],
-        params=options,
-    )
-    return lightgbm.Booster(options, data)
+class _Entries(NamedTuple):
+    """A binary problem: whether each entry's class is its row's label."""
+
+    inputs: Array  # [entries, D + 2]
+    outcomes: Array
+    weights: Array
+    is_fitted_on: Array
+    categorical: list[int]
+    share: float  # LightGBM's limits count rows, and a row may stand for many observations.
+
+    def booster(self, chosen: Array, shifts: Array, leaves: int, least_gain: float) -> Any:
+        """Set up trees for the chosen entries, which start from their log-odds plus ``shifts``."""
+        lightgbm, chosen = import_lightgbm(), chosen & self.is_fitted_on
+        options = {
+            "objective": "binary",
+            "metric": "none",
+            "learning_rate": _RATE,
+            "num_leaves": leaves,
+            "min_gain_to_split": least_gain,
+            "min_data_in_leaf": int(LEAF_ROWS * self.share),
+            "min_data_per_group": max(int(LEAF_ROWS * self.share), 1),
+            "cat_smooth": 10 * self.share,
+            "min_data_in_bin": 1,
+            "lambda_l2": _PENALTY,
+            "max_delta_step": 4.0,
+            "max_bin": 63,
+            "feature_pre_filter": False,
+            "num_threads": torch.get_num_threads(),
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }
+        data = lightgbm.Dataset(
+            self.inputs[chosen],
+            self.outcomes[chosen],
+            weight=self.weights[chosen],
+            init_score=(self.inputs[:, -2] + shifts)[chosen],
+            categorical_feature=[*self.categorical, self.inputs.shape[1] - 1],
+            params=options,
+        )
+        return lightgbm.Booster(options, data)
+
+
+def _grown(booster: Any, start: int, end: int, inputs: Array) -> Array | float:
+    """Add the trees from ``start`` to ``end``, and return their sum for each of the inputs."""
+    for _ in range(start, end):
+        if booster.update():  # No split is left.
+            break
+    if booster.num_trees() <= start:
+        return 0.0
+    threads = torch.get_num_threads()
+    return booster.predict(inputs, start, end - start, raw_score=True, num_threads=threads)
 
 
 def _round(
@@ -90,18 +112,30 @@ def _round(
     train: Array,
     stages: tuple[int, ...],
 ) -> Iterator[_Stage]:
-    """Fit trees on the rows ``train``, and yield when their number reaches each of ``stages``."""
+    """Fit trees on the rows ``train``, and yield when the shared ones reach each of ``stages``."""
     inputs, some = entries(logs, features), rows.take(train)
-    booster, shifts = _booster(some, inputs.numpy()[train], categorical), 0
-    flat, threads = inputs.flatten(0, 1).numpy(), torch.get_num_threads()
+    table, per_row = inputs.flatten(0, 1).numpy(), inputs.shape[1]
+    weights = to_host(rows.row_weights) * (some.observations / some.total)
+    by_row = to_host(rows.labels), weights, np.bincount(train, minlength=len(rows)) > 0
+    labels, weights, is_fitted_on = (values.repeat(per_row) for values in by_row)
+    share, classes = len(some) / some.observations, table[:, -1]
+    problem = _Entries(table, classes == labels, weights, is_fitted_on, categorical, share)
+    shifts, own = np.zeros(len(table)), {}
+    if rows.classes > 2:
+        # A segment that favours one class takes from the others. The shared trees see those two
+        # errors cancel, so each class first gets trees of its own, as far as they beat noise.
+        sizes = to_host(some.labels.bincount(some.counts, rows.classes))
+        for label in np.argsort(-sizes, kind="stable")[:_MOST_CLASSES].tolist():
+            chosen = classes == label
+            if sizes[label] >= LEAF_ROWS and (chosen & is_fitted_on).any():
+                own[label] = problem.booster(chosen, shifts, _LEAVES, _CLEAR_GAIN)
+                shifts[chosen] = _grown(own[label], 0, _OWN_TREES, table[chosen])
+    shared = problem.booster(is_fitted_on, shifts, _LEAVES, 0)
     for start, end in itertools.pairwise((0, *stages)):
-        for _ in range(start, end):
-            booster.update()
-        if booster.num_trees() > start:  # It adds none once no split is left.
-            shifts += booster.predict(flat, start, end - start, raw_score=True, num_threads=threads)
-        logits = shifted(logs, inputs, torch.as_tensor(shifts).view(inputs.shape[:2]))
+        shifts += _grown(shared, start, end, table)
+        logits = shifted(logs, inputs, torch.from_numpy(shifts).view(inputs.shape[:2]))
         scale = _best_scale(some, logits[train])
-        yield _Stage((scale * logits).log_softmax(1), booster, scale)
+        yield _Stage((scale * logits).log_softmax(1), shared, own, scale)
 
 
 def _losses(rows: Predictions, logs: Tensor) -> Tensor:
@@ -187,6 +221,8 @@ def boost(
     logs, everyone, rounds = rows.gather(), np.arange(len(rows)), []
     has_nan = np.append(features.isnan().any(0), [False, False])
     for size in sizes:
-        logs, booster, scale = next(_round(rows, logs, features, categorical, everyone, (size,)))
-        rounds.append(as_arrays(booster.dump_model(), has_nan) | {"scale": scale})
+        logs, shared, own, scale = next(
+            _round(rows, logs, features, categorical, everyone, (size,))
+        )
+        rounds.append(as_arrays(shared, own, has_nan) | {"scale": scale})
     return Boosted(rounds, losses)

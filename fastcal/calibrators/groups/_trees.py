@@ -1,8 +1,8 @@
 """Boosted trees as plain arrays, and the torch code that applies them without LightGBM.
 
 The trees correct entries: pairs of a row and one of its likeliest classes. An entry's inputs are
-the row's features, the class's log-odds and the class. All classes thus share the trees, so "this
-site is overconfident" is learnt once, and the cost does not grow past ten classes.
+the row's features, the class's log-odds and the class. Classes can thus share trees, so "this site
+is overconfident" is learnt once for all of them.
 """
 
 import math
@@ -44,10 +44,11 @@ def shifted(logs: Tensor, inputs: Tensor, shifts: Tensor) -> Tensor:
     return logs.scatter_add(1, classes, shifts)
 
 
-def as_arrays(model: dict[str, Any], has_nan: Array) -> dict[str, Any]:
-    """Flatten LightGBM's ``dump_model``. ``has_nan`` says which inputs held NaN in the fit.
+def as_arrays(shared: Any, own: dict[int, Any], has_nan: Array) -> dict[str, Any]:
+    """Flatten LightGBM's boosters. ``has_nan`` says which inputs held NaN in the fit.
 
-    A node's three branches are for left, right and NaN. Those of a leaf lead back to it.
+    Row c of ``roots`` has the trees of class c, and the last row serves all later classes. A node's
+    three branches are for left, right and NaN. Those of a leaf lead back to it.
     """
     nodes: list[tuple[int, float, list[int], list[int], float]] = []
 
@@ -71,16 +72,24 @@ def as_arrays(model: dict[str, Any], has_nan: Array) -> dict[str, Any]:
         nodes.append((column, threshold, categories, [*sides, unknown], mean))
         return len(nodes) - 1, sum(sizes), 1 + max(depths)
 
-    roots, _, depths = zip(
-        *(add(tree["tree_structure"]) for tree in model["tree_info"]), strict=True
-    )
+    found = {
+        label: [add(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]]
+        for label, booster in {-1: shared, **own}.items()
+    }
+    depth = max(tree[2] for trees in found.values() for tree in trees)
+    common = [tree[0] for tree in found.pop(-1)]
+    shape = max(found, default=-1) + 2, len(common) + max(map(len, found.values()), default=0)
+    roots = np.full(shape, leaf(0.0), np.int64)
+    roots[:, : len(common)] = common
+    for label, trees in found.items():
+        roots[label, len(common) : len(common) + len(trees)] = [tree[0] for tree in trees]
     columns, thresholds, categories, branches, values = zip(*nodes, strict=True)
     members = np.zeros((len(nodes), max(max(x, default=-1) for x in categories) + 2), bool)
     for row, codes in zip(members, categories, strict=True):
         row[codes] = True
     return {
-        "roots": np.array(roots, np.int64),
-        "depth": max(depths),
+        "roots": roots,
+        "depth": depth,
         "columns": np.array(columns, np.int64),
         "thresholds": np.array(thresholds, np.float64),
         "members": members,
@@ -107,7 +116,8 @@ def _round(
 ) -> Tensor:
     inputs = entries(*given)
     flat = inputs.flatten(0, 1)
-    nodes = roots.expand(flat.shape[0], -1)
+    roots = torch.atleast_2d(roots)
+    nodes = roots[flat[:, -1].long().clamp(max=roots.shape[0] - 1)]
     for _ in range(depth):
         found = flat.gather(1, columns[nodes])
         codes = found.nan_to_num().clamp(0, members.shape[1] - 1).long()
