@@ -56,6 +56,7 @@ TESTED = {
     **{name: (*design[:2], of_simulations(design[2])) for name, design in DESIGNS.items()},
     "Negatives undersampled at one site": (5000, {"mean": -4, "spread": 1}, kept_by_site),
     "One site weighted by 20, 3% events": (2000, {"mean": -4, "spread": 1}, weighted_by_site),
+    "The same, 300 rows": (300, {"mean": -4, "spread": 1}, weighted_by_site),
     "The same, in 500 clusters of 5": (
         500,
         {"sizes": equal(5), "shared": 0.5, "lean": "labels", "mean": -4, "spread": 1},

@@ -14,6 +14,7 @@ from fastcal.metrics._segments import Segments
 from fastcal.metrics._totals import ratio
 
 _BLOCK = 1024  # rows in one matrix product
+_CLEARLY_ABSENT = 7  # Where this many rows are expected, a sample has none once in 1,000 times.
 _LEAST_VARIANCE = 1e-200  # A label of probability 0 then gets a huge score that is still finite.
 
 
@@ -36,13 +37,10 @@ class Residuals(NamedTuple):
         counts = np.ones(len(forecasts)) if pairs.counts is None else to_host(pairs.counts)
         weights, variances = counts, counts * forecasts * (1 - forecasts)
         if pairs.weights is not None and not pairs._replace(clusters=None).is_plain:
-            own, other = to_host(pairs.weights) / counts, to_host(flips(pairs).weights)
-            # The weight that the other outcome would have had is estimated from all rows. In a
-            # segment that was sampled otherwise, it is at least the lightest that was seen.
-            if outcomes.any() and not outcomes.all():
-                other = np.maximum(
-                    other, np.where(outcomes, *(own[x].min() for x in (~outcomes, outcomes)))
-                )
+            own = to_host(pairs.weights) / counts
+            other = np.maximum(
+                to_host(flips(pairs).weights), _least_other(own, outcomes, forecasts, counts)
+            )
             unit = own @ counts / counts.sum()
             weights, variances = counts * own / unit, variances * (own / unit) * (other / unit)
         order = np.argsort(forecasts, kind="stable")
@@ -55,6 +53,22 @@ class Residuals(NamedTuple):
         return Residuals(
             order, forecasts, weights, counts, values, variances, clusters, is_plain, edges
         )
+
+
+def _least_other(weights: Array, outcomes: Array, forecasts: Array, counts: Array) -> Array:
+    """Return a floor for the weight that each row would have had with the other outcome.
+
+    The estimate from all rows is too low for a segment whose weights follow another rule. So a row
+    keeps its own weight, unless the sample clearly shows that the other outcome never has it.
+    """
+    if outcomes.all() or not outcomes.any():
+        return weights
+    hits, misses = weights[outcomes], weights[~outcomes]
+    nearest = np.where(
+        outcomes, weights.clip(misses.min(), misses.max()), weights.clip(hits.min(), hits.max())
+    )
+    chances = np.where(outcomes, 1 - forecasts, forecasts)
+    return nearest if counts @ (chances * (nearest != weights)) > _CLEARLY_ABSENT else weights
 
 
 def _edges(forecasts: Array, counts: Array, bins: int) -> Array:

@@ -155,6 +155,16 @@ def test_a_segment_of_rare_events_is_not_drowned_by_single_unlikely_ones():
     assert search(probs, labels, table.join(pd.DataFrame(noise))).pvalue <= 0.02
 
 
+def test_a_heavy_site_without_events_is_no_evidence_when_few_are_expected():
+    """Every event weighs 1 and most of the weight is on other rows, as if by undersampling."""
+    site = np.repeat(["light", "heavy"], [900, 100])
+    labels = (np.arange(1000) % 50 == 0) & (site == "light")
+    options = {"sample_weight": np.where(site == "heavy", 20, 1), "clusters": range(1000)}
+    test = search(np.full(1000, 0.02), labels, site, **options)
+    assert test.statistic == pytest.approx(2 / (100 * 0.02 * 0.98) ** 0.5, rel=1e-5)
+    assert test.pvalue > 0.1
+
+
 def test_tiny_and_certain_samples():
     assert search([0.3], [1], [5]).searched == 1
     assert search([0.0, 1.0] * 20, [0, 1] * 20, range(40), clusters=range(40)).pvalue == 1

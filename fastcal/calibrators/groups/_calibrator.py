@@ -345,7 +345,8 @@ class _WithFeatures(Calibrator):
         rows = answers.view(-1, answers.shape[-1])
         if fitted.n_rounds_:
             module = Corrections(fitted._rounds_).to(rows.device)
-            width = rows.shape[1] + min(rows.shape[1] - 1, MOST_ENTRIES) * table.shape[1]
+            per_entry = table.shape[1] + max(x["roots"].shape[-1] for x in fitted._rounds_)
+            width = rows.shape[1] + min(rows.shape[1] - 1, MOST_ENTRIES) * per_entry
             for part in row_slices(len(rows), width, rows.is_cpu):
                 features = torch.from_numpy(table[part]).to(rows.device)
                 rows[part] = module(rows[part].double(), features, log, rows.dtype)

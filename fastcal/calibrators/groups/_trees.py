@@ -47,8 +47,9 @@ def shifted(logs: Tensor, inputs: Tensor, shifts: Tensor) -> Tensor:
 def as_arrays(shared: Any, own: dict[int, Any], has_nan: Array) -> dict[str, Any]:
     """Flatten LightGBM's boosters. ``has_nan`` says which inputs held NaN in the fit.
 
-    Row c of ``roots`` has the trees of class c, and the last row serves all later classes. A node's
-    three branches are for left, right and NaN. Those of a leaf lead back to it.
+    Row c of ``roots`` has the trees of class c, and the last row serves all later classes. It is a
+    vector if all trees are shared. A node's three branches are for left, right and NaN, and those
+    of a leaf lead back to it.
     """
     nodes: list[tuple[int, float, list[int], list[int], float]] = []
 
@@ -66,9 +67,8 @@ def as_arrays(shared: Any, own: dict[int, Any], has_nan: Array) -> dict[str, Any
         if node["decision_type"] == "==":
             threshold, categories = -np.inf, [*map(int, str(threshold).split("||"))]
         # Where the fit saw no NaN, a row that has one stops here, with the mean of the leaves.
-        unknown = (
-            sides[bool(categories) or not node["default_left"]] if has_nan[column] else leaf(mean)
-        )
+        saw_nan = has_nan[column] and (categories or node["missing_type"] == "NaN")
+        unknown = sides[bool(categories) or not node["default_left"]] if saw_nan else leaf(mean)
         nodes.append((column, threshold, categories, [*sides, unknown], mean))
         return len(nodes) - 1, sum(sizes), 1 + max(depths)
 
@@ -88,7 +88,7 @@ def as_arrays(shared: Any, own: dict[int, Any], has_nan: Array) -> dict[str, Any
     for row, codes in zip(members, categories, strict=True):
         row[codes] = True
     return {
-        "roots": roots,
+        "roots": roots if found else roots[0],
         "depth": depth,
         "columns": np.array(columns, np.int64),
         "thresholds": np.array(thresholds, np.float64),
