@@ -51,7 +51,7 @@ def fitted():
     )
 
 
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("classes", [2, pytest.param(4, marks=pytest.mark.slow)])
 def test_a_hidden_interaction_is_removed(classes):
     # The start mends class 1 on average, so that no class and no feature is off on its own.
     calibrator = fit(*patients(10_000, classes)[:3], "vector")
@@ -62,6 +62,7 @@ def test_a_hidden_interaction_is_removed(classes):
     assert "'site'" in calibrator.summary()
 
 
+@pytest.mark.slow
 def test_an_overconfident_site_is_repaired_for_all_of_many_classes():
     random = np.random.default_rng(0)
     logits, site = 2 * random.standard_normal((3000, 30)), random.choice([*"ab"], 3000)
@@ -134,6 +135,7 @@ def test_the_trees_predict_what_lightgbm_does():
     assert trees["members"].any()
 
 
+@pytest.mark.slow
 def test_the_saved_trees_of_many_classes_repeat_the_fit(monkeypatch):
     def recorded(*arguments, real=_boosting._round):
         for stage in real(*arguments):
@@ -212,6 +214,7 @@ def test_a_file_opens_and_predicts_without_lightgbm(fitted, tmp_path, monkeypatc
         clone(calibrator).fit(logits, np.arange(200) % 3, features=table)
 
 
+@pytest.mark.slow
 def test_every_way_to_predict_agrees(fitted, tmp_path):
     calibrator, logits, table, expected = fitted
     logs = calibrator.predict_log_proba(logits, features=table)

@@ -115,8 +115,12 @@ def _round(
     """Fit trees on the rows ``train``, and yield when the shared ones reach each of ``stages``."""
     inputs, some = entries(logs, features), rows.take(train)
     table, per_row = inputs.flatten(0, 1).numpy(), inputs.shape[1]
-    weights = to_host(rows.row_weights) * (some.observations / some.total)
-    by_row = to_host(rows.labels), weights, np.bincount(train, minlength=len(rows)) > 0
+    relative = to_host(rows.row_weights) * (some.observations / some.total)
+    by_row: tuple[Array, ...] = (
+        to_host(rows.labels),
+        relative,
+        np.bincount(train, minlength=len(rows)) > 0,
+    )
     labels, weights, is_fitted_on = (values.repeat(per_row) for values in by_row)
     share, classes = len(some) / some.observations, table[:, -1]
     problem = _Entries(table, classes == labels, weights, is_fitted_on, categorical, share)
