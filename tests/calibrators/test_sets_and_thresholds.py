@@ -45,6 +45,7 @@ def cost(truth, decisions):
     return np.mean((truth != decisions) * np.where(truth == "elm", 4, 1))
 
 
+@pytest.mark.slow
 def test_the_threshold_that_costs_imply_is_right_once_calibrated():
     (X, y), (new, truth) = table(2)
 

@@ -76,6 +76,7 @@ def test_it_follows_a_bend_that_platt_cannot_at_any_scale(spread):
     assert excess(spline, curve, spread) < 0.05 * excess(platt, curve, spread)
 
 
+@pytest.mark.slow
 def test_it_loses_little_to_platt_on_a_line():
     def line(odds):
         return odds / 2 - 1

@@ -18,6 +18,7 @@ FEATURES = {"site": SITE, "age": AGE}
 COLUMNS = {"label": LABELS, "p": expit(ODDS), **FEATURES}
 
 
+@pytest.mark.slow
 def test_fit_and_apply(small_blocks):
     pytest.importorskip("lightgbm")
     succeed(f"fit {write(COLUMNS)} -o cal --features site,age --method platt")
