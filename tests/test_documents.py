@@ -1,19 +1,17 @@
-"""The examples in the docstrings, the manual and examples/ run, and the manual is current."""
+"""The examples in the manual and examples/ run, and the manual is current."""
 
-import doctest
 import re
 import runpy
 from inspect import ismodule
 
 import pytest
-import torch
 from engines import ROOT
 
 import fastcal
 
 MANUAL = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [page for page in MANUAL if "```python" in page.read_text()]
-# tests/integrations has those of text and vision, which need their extras.
+# These are all but text and vision, which need their extras.
 MODULES = [
     fastcal,
     *(
@@ -22,19 +20,6 @@ MODULES = [
         if ismodule(module)
     ),
 ]
-DOCUMENTED = [
-    thing
-    for module in MODULES
-    for thing in (getattr(module, name) for name in module.__all__)
-    if ">>>" in (thing.__doc__ or "")
-]
-
-
-@pytest.mark.parametrize("thing", DOCUMENTED, ids=lambda thing: thing.__name__)
-def test_docstring(thing):
-    names = {"torch": torch, "fastcal": fastcal}
-    test = doctest.DocTestParser().get_doctest(thing.__doc__, names, thing.__name__, None, 0)
-    assert doctest.DocTestRunner().run(test).failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

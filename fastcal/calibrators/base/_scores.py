@@ -47,7 +47,7 @@ class Scores:
         return probs.masked_fill(is_zero, 1).log().masked_fill(is_zero, -math.inf)
 
     def log_probs(self, floor: float | None = None) -> Tensor:
-        """Returns log-probabilities, in which -inf becomes ``floor``, or less than its row's least."""
+        """Returns log-probabilities, with -inf raised to at most ``floor``, and still the least."""
         logs = self._logs()
         if floor is None or (is_readable(logs) and logs.numel() and logs.min() > -math.inf):
             return logs
