@@ -156,7 +156,9 @@ def test_arrays_go_with_tensors_on_a_gpu(gpu, on_gpu):
         given = given | {key: given[key].numpy(force=True) for key in tensors}
         accumulator = call(metrics.Accumulator, given)
         call(accumulator.update, given)
-        fit = call(fastcal.calibrate, given, scores=given["probs"], method="temperature")
+        fit = call(
+            fastcal.calibrate, given, features=None, scores=given["probs"], method="temperature"
+        )
         return call(metrics.evaluate, given), accumulator.compute(), fit.temperature_
 
     traffic_and_check(gpu, with_arrays, inputs(ROWS, 4, "image"))

@@ -118,12 +118,13 @@ class Calibration(Metric):
             zero_probability=zero_probability,
         )
         count = check_integer("num_classes", num_classes, 1 if multilabel else 2)
-        for name, empty in self._accumulator.empty_state(count).items():
-            self.add_state(name, empty, _first_refusal if name == "refusal" else "sum")
         # A MetricCollection updates only one of the metrics whose states match after the first
-        # batch. With this in the state, they match only if they would after any batch.
+        # batch. With this in the state, they match only if they would after any batch. It
+        # comes first, since torchmetrics 1.6 compares only the first state.
         digest = hashlib.sha256(self._accumulator.describe().encode()).digest()
         self.add_state("settings", torch.tensor([*digest[:8]]), "max")
+        for name, empty in self._accumulator.empty_state(count).items():
+            self.add_state(name, empty, _first_refusal if name == "refusal" else "sum")
 
     def _loaded(self) -> TensorAccumulator:
         accumulator = copy.copy(self._accumulator)

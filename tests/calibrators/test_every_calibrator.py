@@ -141,6 +141,7 @@ def test_zeros_on_true_labels_give_a_finite_nll(method):
     np.testing.assert_allclose(from_logs, calibrated, atol=1e-6)
 
 
+@pytest.mark.slow
 @quiet
 def test_real_zeros(method, data_folder):
     probs, labels, _ = real_predictions(data_folder, "20news_cleanlab")

@@ -104,6 +104,7 @@ def test_a_blend_with_an_isotonic_member_on_probabilities_with_zeros(exported):
     assert_same(exported(calibrator, dtype="float64", log=True), calibrator, scores, log=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_a_strict_pooled_map_keeps_the_predicted_class(exported, dtype):
     logits, labels = tied_logits()

@@ -150,6 +150,7 @@ def on_each_rank():
     return found, scaling.predict_proba(logits)
 
 
+@pytest.mark.slow
 def test_two_processes_get_the_same_bits(tmp_path):
     (temperatures, probs), second = launch(on_each_rank, tmp_path / "ranks", 2)
     assert temperatures == second[0]

@@ -55,6 +55,7 @@ def test_with_many_events_the_line_is_that_of_the_greatest_likelihood():
     assert fit.deviance_ == pytest.approx(-2 * (log_expit(signs * odds).sum() + best.fun), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_weights_that_undo_an_undersampling_and_their_scale():
     truth, labels = events(0, 20_000)
     kept = (labels == 1) | (np.arange(20_000) % 50 == 0)
@@ -67,6 +68,7 @@ def test_weights_that_undo_an_undersampling_and_their_scale():
     np.testing.assert_allclose(first, second, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sample_to_choose_on_keeps_the_events(monkeypatch):
     monkeypatch.setattr(_auto, "_MOST_ROWS", 4000)
     random = np.random.default_rng(0)
@@ -85,6 +87,7 @@ def test_awkward_samples_expect_about_what_happened(case):
     assert probs.min() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sharpness", [1, 2])
 def test_a_rare_class_among_many(sharpness):
     random = np.random.default_rng(0)
