@@ -33,7 +33,7 @@ class Estimator(BaseEstimator):
 
     @classmethod
     def _state_attributes(cls) -> dict[str, str]:
-        """The attribute behind each name in a file, over this class and its bases."""
+        """Returns the attribute behind each name in a file, for this class and its bases."""
         lists = (vars(base).get("_saved", ()) for base in reversed(cls.__mro__))
         return {attribute.strip("_"): attribute for saved in lists for attribute in saved}
 

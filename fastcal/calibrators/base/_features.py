@@ -34,7 +34,7 @@ def with_finite_scores(name: str, rows: Predictions) -> Predictions:
 
 
 class FeatureCalibration(Calibration):
-    """Rows [..., D] to calibrated probabilities [..., C]. A row that is not finite gives NaN."""
+    """Maps rows [..., D] to probabilities [..., C]. A row that is not finite gives NaN."""
 
     def __init__(
         self, map: nn.Module, name: str, in_features: int, classes: int, log: bool

@@ -1,4 +1,4 @@
-"""Samples and folds of rows. They keep clusters whole, and part a row that stands for many."""
+"""Samples and folds of rows. They keep clusters whole, and split a row that has a count."""
 
 import math
 from typing import Any, TypeAlias
@@ -20,7 +20,7 @@ def _counts(rows: Predictions) -> Array:
 
 
 def _recounted(rows: Predictions, places: Array, counts: Array) -> Predictions:
-    """The rows at some places, each standing for so many of its observations."""
+    """Returns the rows at some places, each now standing for ``counts`` observations."""
     taken = rows.take(places)
     if rows.counts is None and counts.max() == 1:
         return taken
@@ -46,7 +46,7 @@ def tallied(rows: Predictions, keys: Tensor | None = None) -> Predictions:
 
 
 def _rates_for_rare(rows: Predictions, most: int, rare: int) -> Array:
-    """Keeps the events, up to half of the sample, and favours other rows that look like them."""
+    """Returns sampling rates that keep the events, up to half the sample, and rows like them."""
     counts, is_event = _counts(rows), to_host(rows.labels) == rare
     forecasts = to_host(torch.cat([Scores.of(x).probs()[:, rare] for x in rows.chunks()])) + 1e-300
     events, others = counts @ is_event, counts * ~is_event
@@ -109,8 +109,7 @@ def takes_groups(cv: Any) -> bool:
 
 
 def split_by(cv: Any, rows: Predictions, sample: Predictions) -> Splits:
-    """A scikit-learn splitter's folds of the rows as they were given, cut down to a sample."""
-
+    """Returns a splitter's folds of the rows as they were given, cut down to a sample."""
     given = np.arange(math.prod(rows.shape))
     places = np.full(len(given), -1)
     places[given if sample.kept is None else sample.kept] = np.arange(len(sample))

@@ -1,4 +1,4 @@
-"""Calls that would succeed, and give a plausible wrong number."""
+"""Refuses calls that would otherwise succeed, and give a plausible wrong number."""
 
 import inspect
 
@@ -9,7 +9,8 @@ from fastcal._core import Array, Predictions
 from fastcal.ops import row_pass
 
 _LOOKED_AT = 64
-# Of a table and of a vector. Logits land on the simplex by a far smaller chance than within [0, 1].
+# A table is refused from 5 rows and a vector from 20, since logits land on the simplex far more
+# rarely than within [0, 1].
 _MANY_ROWS, _MANY_SCORES = 5, 20
 
 

@@ -50,7 +50,7 @@ class KeepsPrecision(nn.Module):
 
 
 def without_zeros(probs: Tensor, masked: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """Probabilities that are 0 exactly where masked, and elsewhere stay above 0 in ``dtype``."""
+    """Returns probabilities that are 0 where masked, and elsewhere stay above 0 in ``dtype``."""
     probs = probs.clamp(min=torch.finfo(dtype).tiny)
     if masked is None:
         return probs
@@ -58,14 +58,14 @@ def without_zeros(probs: Tensor, masked: Tensor | None, dtype: torch.dtype) -> T
 
 
 def _with_winner(values: Tensor, winner: Tensor) -> Tensor:
-    """Undoes a tie that rounding made."""
+    """Raises each row's ``winner`` above any class that rounding made equal to it."""
     lost, top = values.argmax(-1, keepdim=True) != winner, values.amax(-1, keepdim=True)
     raised = top + top.abs() * torch.finfo(values.dtype).eps
     return values.scatter(-1, winner, torch.where(lost, raised, values.gather(-1, winner)))
 
 
 class Calibration(KeepsPrecision):
-    """Scores to calibrated probabilities or their logs. A row that is not valid gives NaN."""
+    """Maps scores to calibrated probabilities or their logs. A row that is not valid gives NaN."""
 
     # Modules that were pickled without these attributes get them from here.
     class_dim, log, keeps_zeros = -1, False, False

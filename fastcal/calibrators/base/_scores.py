@@ -67,7 +67,7 @@ def has_masks(rows: Predictions) -> bool:
 
 
 def masked_classes(rows: Predictions) -> Tensor | None:
-    """Where the output [N, C] will be 0 whatever the map says, or None if nowhere."""
+    """Returns where the output [N, C] is 0 whatever the map says, or None if nowhere."""
     masked = rows.gather() == -math.inf if has_masks(rows) else None
     return masked if masked is not None and masked.any() else None
 
@@ -79,13 +79,13 @@ def log_floor(rows: Predictions) -> float:
 
 
 def content_keys(values: Tensor) -> Tensor:
-    """A number for each row of values [N, D], which all but surely tells different rows apart."""
+    """Returns a number for each row of values [N, D], which almost surely tells rows apart."""
     direction = torch.arange(1, values.shape[1] + 1, dtype=torch.float64, device=values.device)
     return (values * direction.sin()).sum(1)
 
 
 def row_keys(rows: Predictions) -> Tensor:
-    """The :func:`content_keys` of the log-probabilities, squashed so that no mask swamps them."""
+    """Returns the keys of the log-probabilities, squashed so that no mask swamps them."""
     floor = log_floor(rows)
     return torch.cat([content_keys(Scores.of(x).log_probs(floor).asinh()) for x in rows.chunks()])
 

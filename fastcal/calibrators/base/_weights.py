@@ -17,7 +17,7 @@ def as_counts(weights: Tensor, observations: int | None = None) -> Tensor:
 
 
 def typical_weights(rows: Predictions) -> Tensor:
-    """The weight of a typical observation of each label [C]. One that is absent gets the least."""
+    """Returns each label's typical weight [C]. A label that is absent gets the least."""
     squares, totals = (
         rows.labels.bincount(x, rows.classes) for x in (rows.square_weights, rows.row_weights)
     )
