@@ -52,6 +52,10 @@ def weighted(random, probs, labels, clusters):
     return probs, labels, {"sample_weight": random.lognormal(size=len(labels))}
 
 
+def by_feature(random, probs, labels, clusters):
+    return probs, labels, {"sample_weight": np.where(random.random(len(labels)) < 0.1, 20, 1)}
+
+
 def clustered(random, probs, labels, clusters):
     return probs, labels, {"clusters": clusters}
 
@@ -112,6 +116,12 @@ DESIGNS = {
     ),
     "Lognormal weights": (1000, {}, weighted, sharper(1.5)),
     "Lognormal weights, 1% errors": (300, SURE, weighted, sharper(2)),
+    "A tenth of the rows weigh 20, 3% events": (
+        2000,
+        {"mean": -4, "spread": 1},
+        by_feature,
+        odds_times(2),
+    ),
     "100 rows copied 5 times, unnamed": (
         100,
         {"sizes": equal(5), "shared": 1},

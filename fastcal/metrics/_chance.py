@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import betainc, chdtrc, gammaln, xlog1py, xlogy
 
 from fastcal._core import Array
-from fastcal.metrics._totals import Totals, ratio, tilted
+from fastcal.metrics._ratio import ratio
+from fastcal.metrics._totals import Totals, tilted
 
 _NEAR = 1e-12  # This keeps a forecast of 0 or 1 from dividing by zero.
 

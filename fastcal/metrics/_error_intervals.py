@@ -20,8 +20,9 @@ from fastcal.metrics._kernel_problem import Bandwidth, KernelProblem, kernel_pro
 from fastcal.metrics._mean_interval import Interval
 from fastcal.metrics._metric import metric
 from fastcal.metrics._multipliers import MOST_UNITS, bundled, forms
+from fastcal.metrics._ratio import ratio
 from fastcal.metrics._reading import Options
-from fastcal.metrics._totals import ratio, tilted
+from fastcal.metrics._totals import tilted
 from fastcal.ops import MAX_WORK, detailed_sums
 
 

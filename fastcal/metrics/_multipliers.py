@@ -18,7 +18,8 @@ from fastcal._core import Array, Pairs, Predictions, row_slices, to_host
 from fastcal.metrics._flips import Flips, flips
 from fastcal.metrics._kernel_problem import KernelProblem, Part, is_line
 from fastcal.metrics._pairwise import kernels
-from fastcal.metrics._totals import ratio, sums_at
+from fastcal.metrics._ratio import ratio
+from fastcal.metrics._totals import sums_at
 
 _CELLS = 256
 # Where the points are not on a line, the pairs of at most so many units are kept.

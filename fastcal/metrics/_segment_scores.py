@@ -10,8 +10,8 @@ import numpy as np
 
 from fastcal._core import Array, Pairs, to_host
 from fastcal.metrics._flips import flips
+from fastcal.metrics._ratio import ratio
 from fastcal.metrics._segments import Segments
-from fastcal.metrics._totals import ratio
 
 _BLOCK = 1024  # rows in one matrix product
 _CLEARLY_ABSENT = 7  # Where this many rows are expected, a sample has none once in 1,000 times.

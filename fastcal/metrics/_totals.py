@@ -15,20 +15,9 @@ from scipy.special import betaincinv
 from torch import Tensor
 
 from fastcal._core import Array, Pairs, to_host
+from fastcal.metrics._ratio import ratio
+from fastcal.metrics._tilts import POWERS, nearby, tilts
 from fastcal.ops import BIN_FIELDS
-
-# This is about three times a log-ratio's variance, for each unit of spread in the log-weights.
-_DOUBT = 12
-
-
-def ratio(numerator: Array, denominator: Array) -> Array:
-    return numerator / np.where(denominator > 0, denominator, np.inf)
-
-
-def _nearby(sums: Array) -> Array:
-    """Adds to each bin its two neighbours."""
-    padded = np.pad(sums, [(0, 0)] * (sums.ndim - 1) + [(1, 1)])
-    return padded[..., :-2] + sums + padded[..., 2:]
 
 
 def sums_at(places: Tensor, values: Tensor, size: int) -> Tensor:
@@ -51,6 +40,19 @@ def binomial_interval(share: Array, rows: Array, confidence: float) -> tuple[Arr
     return low, np.where(failures > 0, betaincinv(successes + 1, failures, 1 - tail), 1)
 
 
+def _log_moments(
+    hits: Tensor, misses: Tensor, counts: Tensor | None, cells: Tensor, size: int
+) -> Tensor:
+    """Sums the powers of the lumps' logarithms, by cell and outcome."""
+    lumps, places = torch.cat([hits, misses]), torch.cat([2 * cells, 2 * cells + 1])
+    terms = lumps.sign() if counts is None else lumps.sign() * counts.repeat(2)
+    logs, sums = (lumps / terms).log_().nan_to_num_(0), []
+    for _ in range(POWERS):
+        sums.append(sums_at(places, terms, 2 * size))
+        terms *= logs
+    return torch.stack(sums, 1)
+
+
 class Units(NamedTuple):
     """Sums [sets, bins] over the independent units: clusters, or else observations.
 
@@ -64,13 +66,14 @@ class Units(NamedTuple):
     mixed: Array  # H M
     square_gaps: Array  # R^2
     scatter: Array  # (R - (H + M) times the bin's gap)^2
-    lumps: Array  # how many of H and M are not 0
+    log_moments: Array  # [sets, bins, 2, POWERS]: powers of ln H and ln M, where those are not 0
     hit_variances: Array  # w^2 f (1 - f), over the observations that are hits
     miss_variances: Array
     # These are [sets, 1]: by how much clusters that span bins raise the variance of a sum over
     # bins. The first is for the plain sum if the set is calibrated, and the second for any.
     net_effect: Array
     coupling: Array
+    is_weighted: Array  # [sets]: whether the observations' weights differ
 
     @staticmethod
     def of(pairs: Pairs, cells: Tensor, sets: int, bins: int) -> "Units":
@@ -108,15 +111,14 @@ class Units(NamedTuple):
             leanings = torch.stack([effect(centred * x) for x in (1, sides, mean_gaps)])
             effects = [effect(gaps), leanings.amax(0)]
         squares = hits**2, misses**2, hits * misses, gaps**2, centred**2
-        lumps = hits.sign() + misses.sign()
-        terms = (
-            [*squares, lumps]
-            if counts is None
-            else [*(x / counts for x in squares), lumps * counts]
-        )
-        return Units._make(
-            map(to_host, [hit_sums, miss_sums, *map(add, terms), *implied, *effects])
-        )
+        sums = [add(x if counts is None else x / counts) for x in squares]
+        moments = _log_moments(hits, misses, counts, cells, sets * bins).view(sets, bins, 2, -1)
+        fields = map(to_host, [hit_sums, miss_sums, *sums, moments, *implied, *effects])
+        return Units._make([*fields, np.full(sets, not pairs._replace(clusters=None).is_plain)])
+
+    @property
+    def lumps(self) -> Array:
+        return self.log_moments[..., 0].sum(-1)
 
     @property
     def sides(self) -> Array:
@@ -127,31 +129,9 @@ class Units(NamedTuple):
         return np.stack([self.square_hits, self.square_misses])
 
     def tilts(self) -> Array:
-        """Returns each bin's weight of a typical hit over that of a typical miss.
-
-        A bin that shows few of either is shrunk toward the other bins.
-        """
-        sizes = ratio(self.squares, self.sides)
-        seen, logs = ratio(self.sides, sizes), np.log(np.where(sizes > 0, sizes, 1))
-        if not seen.sum((1, 2)).all():
-            return np.ones_like(self.hits)
-        # Where lumps of one outcome differ among themselves, a ratio can come about by chance.
-        spare = [max(x.sum() - np.count_nonzero(seen), 1e-3) for x in (self.lumps, seen)]
-        doubt = _DOUBT * np.log(max(spare[0] / spare[1], 1))
-
-        def moved(start: Array | float, goal: Array, known: Array) -> Array:
-            step, evidence = goal - start, known * (goal - start) ** 2
-            return start + step * ratio(np.maximum(evidence - doubt, 0), evidence)
-
-        known, totals = ratio(seen.prod(0), seen.sum(0)), seen.sum((1, 2))
-        sums = np.stack([known * (logs[0] - logs[1]), known])
-        # The ratio across bins is the best known, but it also arises from weights by the score.
-        across = (seen * logs).sum((1, 2)) / totals @ [1, -1]
-        is_borne_out = abs(sums[0].sum() - across * known.sum()) <= abs(sums[0].sum())
-        tilt = moved(0, across * is_borne_out, totals.prod() / totals.sum())
-        for total, weight in (sums.sum((1, 2)), sums.sum(2, keepdims=True), _nearby(sums), sums):
-            tilt = moved(tilt, ratio(total, weight), weight)
-        return np.exp(tilt)
+        """Returns each bin's weight of a typical hit over that of a typical miss."""
+        moments = self.log_moments.transpose(3, 2, 0, 1)
+        return tilts(self.sides, self.squares, moments, bool(self.is_weighted.any()))
 
 
 class Binomials(NamedTuple):
@@ -259,8 +239,8 @@ class Totals:
         if not is_wary:
             return sizes
         # As far as the lumps around it differ, a bin may lack a typical one by chance.
-        around, seen = ratio(_nearby(squares), _nearby(sides)), ratio(sides**2, squares)
-        unequal = np.maximum(1 - ratio(_nearby(seen.sum(0)), _nearby(units.lumps)), 0)
+        around, seen = ratio(nearby(squares), nearby(sides)), ratio(sides**2, squares)
+        unequal = np.maximum(1 - ratio(nearby(seen.sum(0)), nearby(units.lumps)), 0)
         more = ratio(sizes * sides + unequal * around**2, sides + unequal * around)
         sizes = np.maximum(sizes, more)
         # An outcome that few clusters show may fill a whole one.

@@ -10,6 +10,7 @@ from scipy.stats import binom, binomtest
 from support import simulated
 
 from fastcal import metrics
+from fastcal.metrics._flips import flips
 
 
 def case_control(random, factor=1):
@@ -63,6 +64,31 @@ def test_binned_level_floor_and_bias(design):
     assert np.mean(floors) == pytest.approx(totals.errors("l1").mean(), rel=0.15)
     squares = totals.debiased_squares()
     assert abs(squares.mean()) < 0.25 * squares.std()
+
+
+@pytest.mark.parametrize(("heavy", "by_label"), [(1 / 3, 1), (0.05, 1), (0.05, 5), (0.1, 0.1)])
+def test_weights_by_a_feature_are_not_taken_for_weights_by_the_label(heavy, by_label):
+    """The few events of a bin often lack a heavy row, which must not make events look light."""
+    random, errors = np.random.default_rng(0), []
+    for _ in range(10):
+        probs = expit(random.normal(-4, 1, 2000))
+        labels = random.random(2000) < probs
+        weights = np.where(random.random(2000) < heavy, 20, 1) * np.where(labels, 1, by_label)
+        (pairs,) = metrics.read(probs, labels, {"sample_weight": weights}).pairs("positive")
+        factors = (flips(pairs).weights / pairs.weights).numpy()[~labels]
+        errors.append(np.log(by_label * factors).mean())
+    assert abs(np.mean(errors)) < 0.15
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(2000) // 2])
+def test_binned_level_where_few_rows_are_heavy(clusters):
+    random, alarms = np.random.default_rng(0), 0
+    for _ in range(100):
+        probs = expit(random.normal(-4, 1, 2000))
+        options = {"sample_weight": np.where(random.random(2000) < 0.05, 20, 1)}
+        rows = metrics.read(probs, random.random(2000) < probs, options | {"clusters": clusters})
+        alarms += metrics.pvalues(metrics.bin_totals(rows, None, 15))[0] <= 0.001
+    assert alarms <= binom.ppf(0.999, 100, 0.001)
 
 
 def test_small_groups_that_lack_their_heavy_rows():
