@@ -22,10 +22,9 @@ jobs:
   checks:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    env:
-      # The runner has no GPU, and too little disk for several CUDA builds of torch.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
+      - name: Make room for several CUDA builds of torch
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0 # One check installs from a git URL.
