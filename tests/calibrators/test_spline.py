@@ -29,6 +29,26 @@ def excess(calibrator, curve, spread=3):
     return np.mean((calibrator.predict_proba(new)[:, 1] - expit(curve(new))) ** 2)
 
 
+def test_scores_that_hardly_vary_give_no_wild_slope():
+    for seed in range(4):
+        calibrator = calibrate(*sample(lambda x: x, 500, seed, 0.003), "spline", from_logits=True)
+        assert calibrator.predict_proba([-1, 1])[:, 1] == pytest.approx(expit([-1, 1]), abs=0.1)
+
+
+def test_an_end_that_bends_back_is_not_carried_on():
+    rows = sample(lambda x: np.minimum(x, 6 - x), 5000, spread=2)
+    calibrator = calibrate(*rows, "spline", from_logits=True)
+    top = rows[0].max()
+    before, end, far = calibrator.predict_proba([top - 1, top + 0.1, top + 20])[:, 1]
+    assert before > end == pytest.approx(far)
+
+
+def test_a_class_that_was_never_forecast_keeps_a_small_forecast_small():
+    probs = np.c_[softmax(np.random.default_rng(0).normal(size=(1000, 3)), 1), np.zeros(1000)]
+    labels = np.random.default_rng(1).multinomial(1, probs).argmax(1)
+    assert calibrate(probs, labels, "spline").predict_proba([[0.5, 0.3, 0.19, 0.01]])[0, 3] < 0.02
+
+
 def test_the_map_is_a_natural_spline_with_straight_ends():
     calibrator = calibrate(*sample(wavy, 2000), "spline", from_logits=True)
     (knots,) = calibrator.knots_

@@ -14,6 +14,8 @@ from fastcal.calibrators.base import Calibrator, Map, Scores, log_floor, masked_
 from fastcal.calibrators.binning import log_odds
 from fastcal.calibrators.solvers import KNOTS, Curve, smoothing_spline
 
+_KNOWN_SLOPE = 4  # This is the precision of a slope with a standard error of a half.
+
 
 def _odds(scores: Scores, floor: float) -> Tensor:
     """Return log-odds [maps, N]: those of class 1 of two, or else of each class."""
@@ -44,7 +46,13 @@ def _pieces(curve: Curve, rising: bool) -> Array:
     else:
         spline = CubicSpline(curve.knots, curve.values, bc_type="natural")
     ends = curve.knots[[0, -1]]
-    slopes = spline(ends, 1).clip(min=0 if rising else -np.inf)
+    centred = curve.knots - np.average(curve.knots, weights=curve.precisions)
+    # Scores that hardly vary say little of a slope, so beyond them it stays near the identity's.
+    trust = min(curve.precisions @ centred**2 / _KNOWN_SLOPE, 1)
+    slopes = trust * spline(ends, 1) + (1 - trust)
+    # A few rows can bend an end back, and a line must not carry that on to the opposite label.
+    if rising or curve.precisions @ (centred * curve.values) > 0:
+        slopes = slopes.clip(min=0)
     lines = np.stack([[0, 0], [0, 0], slopes, spline(ends)])
     return np.concatenate([lines[:, :1], spline.c, lines[:, 1:]], 1)
 
@@ -77,7 +85,7 @@ class SplineCalibration(Calibrator, name="spline"):
     Attributes:
         knots_: [maps, 31] log-odds. Two classes need only the map of class 1.
         coefficients_: [4, maps, 32] cubics in the distance past the knot below, highest power
-            first. Beyond the outer knots they are lines.
+            first. Beyond the outer knots they are lines, which never fall if f mostly rises.
 
     Example:
         >>> scores, labels = [0.1] * 500 + [0.9] * 500, [0, 0, 0, 1] * 125 + [0, 1, 1, 1] * 125
