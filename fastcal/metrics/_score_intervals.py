@@ -1,6 +1,7 @@
 """Intervals for accuracy and the proper scores."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from fastcal.metrics._reading import Options
 from fastcal.metrics._scores import ZERO_PROBABILITY, hits, log_losses
 from fastcal.metrics._totals import binomial_interval
 
+_NEGLIGIBLE = 0.1  # So few labels on zeros, expected in a whole sample, hardly move its mean.
+
 
 def _other_chances(rows: Predictions) -> Tensor:
     """Returns the probability that each row's label would have had with the other outcome.
@@ -23,6 +26,24 @@ def _other_chances(rows: Predictions) -> Tensor:
     """
     others = rows.stats["nll"].neg().expm1_().div_(1 - rows.classes)
     return others.clamp_(min=0).where(hits(rows), rows.stats["confidence"])
+
+
+def _has_rounded_zeros(rows: Predictions) -> Tensor | None:
+    """Returns which rows give a class 0, or None if no label is likely ever to fall on one.
+
+    A zero may stand for anything under the least positive probability. That is much for rounded
+    scores and the votes of a forest, and nothing for a softmax that underflowed, or for a mask.
+    """
+    if rows.from_logits:
+        return None
+    zeros, least = [], []
+    for part in rows.slices():
+        is_zero = (probs := rows.take(part).probs()) <= 0
+        zeros.append(is_zero.sum(1))
+        least.append(probs.masked_fill(is_zero, 1).amin())
+    by_row = torch.cat(zeros)
+    expected = rows.mean(by_row.double()) * rows.units * float(torch.stack(least).amin())
+    return by_row > 0 if expected > _NEGLIGIBLE else None
 
 
 def _within(interval: Interval, most: float) -> Interval:
@@ -84,7 +105,8 @@ def nll_interval(
     """:func:`nll` with a bootstrap interval that allows for errors which the sample lacks.
 
     Each end adds one row to a Bayesian bootstrap: for the upper one, a row that is wrong at a
-    confidence like that of the others.
+    confidence like that of the others. If probabilities are rounded to 0, it is a row whose label
+    falls on such a zero.
 
     Args:
         confidence: The interval's coverage, between 0 and 1.
@@ -104,9 +126,14 @@ def nll_interval(
     losses = log_losses(predictions, zero_probability)
     chances = _other_chances(predictions)
     others = chances.masked_fill_(chances == 0, zero_probability).log_().neg_()
-    found = mean_interval(
-        predictions, losses, others, confidence=confidence, draws=draws, random_state=random_state
-    )
+    settings: Any = {"confidence": confidence, "draws": draws, "random_state": random_state}
+    found = mean_interval(predictions, losses, others, **settings)
+    if (has_zero := _has_rounded_zeros(predictions)) is not None:
+        # Ordinary errors cannot show how often a label falls on a zero, which costs far more.
+        worst = -math.log(zero_probability) if zero_probability else math.inf
+        others = losses.masked_fill(has_zero, worst).where(losses < worst, others)
+        high = mean_interval(predictions, losses, others, **settings).high
+        found = found._replace(high=max(found.high, high))
     return _within(found, math.inf)
 
 

@@ -186,6 +186,26 @@ def test_score_intervals_where_errors_are_rare(errors, margin):
         assert binom.pmf(range(12), 100, errors) @ is_covered >= 0.95
 
 
+@pytest.mark.parametrize("copies", [1, 10])
+@pytest.mark.parametrize("given", [[0.7, 0.3, 0], [0.1, 0.9]])
+def test_the_nll_allows_for_a_label_on_a_rounded_zero(given, copies):
+    """Where 50 rows round a chance of 3% to 0, one sample in five has no label there."""
+    probs = np.repeat([given, np.eye(len(given))[1]], 50, 0)
+    labels = np.r_[np.arange(50) >= 50 * given[0], [1] * 50].astype(int)
+    rows = probs.repeat(copies, 0), labels.repeat(copies)
+    clusters = np.arange(100).repeat(copies) if copies > 1 else None
+    estimate, _, high = metrics.nll_interval(*rows, clusters=clusters, random_state=0)
+    assert high > estimate - 0.015 * np.log(1e-12)
+
+
+def test_a_zero_from_underflow_leaves_the_nll_interval_alone():
+    probs, labels, _ = simulated(200, 3, 1)
+    probs = np.c_[probs, np.full(200, 1e-30)]
+    expected = metrics.nll_interval(probs, labels, random_state=0)
+    probs[1:, 3] = 0
+    assert metrics.nll_interval(probs, labels, random_state=0) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("events", [0, 2, 150])
 def test_the_interval_of_a_ratio_of_events_is_the_binomial_one(events):
     rows = metrics.read([0.01] * 300, np.arange(300) < events, {})
