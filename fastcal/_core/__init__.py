@@ -11,6 +11,7 @@ from fastcal._core._arrays import (
     as_tensor,
     check_devices,
     check_finite_rows,
+    check_row_order,
     distinct,
     generator,
     in_kind,

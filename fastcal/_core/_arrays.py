@@ -1,5 +1,6 @@
 """Turns tensors, arrays, pandas objects and lists into arrays or tensors, and back."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
@@ -128,6 +129,23 @@ def check_devices(**arguments: object) -> None:
     tensors = [(name, value) for name, value in arguments.items() if isinstance(value, Tensor)]
     for name, tensor in tensors[1:]:
         check_same_device(name, tensor, *tensors[0])
+
+
+def check_row_order(**arguments: Any) -> None:
+    """Raises if two pandas objects, or columns of a mapping, hold the same rows in other orders."""
+    indices = []
+    for name, value in arguments.items():
+        columns = value.items() if isinstance(value, Mapping) else ()
+        named = [(name, value), *((f"{name}[{key!r}]", x) for key, x in columns)]
+        indices += [(each, x.index) for each, x in named if hasattr(x, "iloc")]
+    for (name, index), (other_name, other) in itertools.combinations(indices, 2):
+        is_alike = len(index) == len(other) and not index.equals(other)
+        if is_alike and index.isin(other).all() and other.isin(index).all():
+            raise ValueError(
+                f"{name} and {other_name} must have their index in the same order, since rows are "
+                "paired by position. Reorder one with .loc, or call .reset_index(drop=True) on "
+                "both if their positions already agree."
+            )
 
 
 def check_finite_rows(name: str, rows: Tensor, numbers: range | Tensor | None = None) -> None:

@@ -31,6 +31,8 @@ class Column(NamedTuple):
 
 def _as_text(value: object) -> str:
     """Write 1 and 1.0 alike, since one missing value turns a column of integers into floats."""
+    if isinstance(value, bytes):  # HDF5 files hold their text so.
+        return value.decode(errors="backslashreplace")
     is_whole = isinstance(value, (float, np.floating)) and float(value).is_integer()
     return str(int(value) if is_whole else value)  # type: ignore[call-overload]
 
@@ -40,7 +42,9 @@ def raw_columns(features: Any, shape: tuple[int, ...] | None) -> dict[str, Any]:
     if hasattr(features, "name") and getattr(features, "ndim", 0) == 1:  # a pandas Series
         features = {features.name or 0: features}
     fields = getattr(getattr(features, "dtype", None), "names", None)
-    keys = getattr(features, "column_names", None) or getattr(features, "columns", fields)
+    # An Arrow table has its data under `columns`, and pandas shows each column as an attribute.
+    is_arrow = hasattr(type(features), "column_names")
+    keys = features.column_names if is_arrow else getattr(features, "columns", fields)
     if isinstance(features, Mapping) or keys is not None:
         pairs = [(key, features[key]) for key in (features if keys is None else keys)]
     else:

@@ -21,6 +21,7 @@ from fastcal._core import (
     as_floats,
     as_numbers,
     check_flag,
+    check_row_order,
     class_names,
     generator,
     one_per_row,
@@ -142,6 +143,8 @@ class Report:
             'Overconfident by 40.0 percentage points: it claims 90.0% and gets 50.0% right.'
         """
         settings = _settings(title, bins, bandwidth, method, random_state)
+        if features is not None:
+            check_row_order(confidence=confidence, correct=correct, features=features)
         options = Options(counts=counts, clusters=clusters)
         rows, classes = _read_confidence(confidence, correct, options), None
         if predicted is not None:
@@ -270,6 +273,8 @@ def report(
         names, groupings = class_names(data.rows, probs), read_groups(groups, data.rows)
         found = find_multilabel(data, names, groupings, settings)
         return Report(with_next_step(found, {"multilabel": True, **options}, settings))
+    if features is not None:
+        check_row_order(probs=probs, labels=labels, features=features)
     rows = read(probs, labels, options)
     groupings = read_groups(groups, rows)
     if_counts = None if counts is not None else _weights_as_counts(rows, sample_weight)

@@ -16,6 +16,7 @@ from fastcal._core import (
     Seed,
     check_devices,
     check_number,
+    check_row_order,
     generator,
     plain_torch,
     read_scores,
@@ -33,10 +34,9 @@ def _check_alike(a: Predictions, b: Predictions, *given: object) -> None:
             f"probs_a and probs_b must be for the same rows and classes, got {a.classes} classes "
             f"for rows of shape {a.shape}, and {b.classes} for {b.shape}"
         )
-    for axis in ("columns", "index"):  # A pandas object names its classes and its rows.
-        first, second = (getattr(x, axis, ()) if hasattr(x, "iloc") else () for x in given)
-        if len(first) and len(second) and [*first] != [*second] and {*first} == {*second}:
-            raise ValueError(f"probs_a and probs_b must have their {axis} in the same order")
+    first, second = ([*getattr(x, "columns", ())] for x in given)
+    if first != second and {*first} == {*second}:
+        raise ValueError("probs_a and probs_b must have their columns in the same order")
 
 
 def _rivals(a: Predictions, b: Predictions, zero_probability: float) -> Tensor:
@@ -122,6 +122,7 @@ def compare(
     if len(flags) != 2:
         raise ValueError(f"from_logits must be one flag or two, got {len(flags)}")
     check_devices(probs_a=probs_a, probs_b=probs_b)
+    check_row_order(probs_a=probs_a, probs_b=probs_b, labels=labels)
     a = read_scores("probs_a", probs_a, flags[0], class_dim, labels)
     b = read_scores("probs_b", probs_b, flags[1], class_dim, labels)
     _check_alike(a, b, probs_a, probs_b)

@@ -17,6 +17,7 @@ from fastcal._core import (
     Seed,
     check_devices,
     check_integer,
+    check_row_order,
     class_names,
     generator,
     read_features,
@@ -192,6 +193,7 @@ def multicalibration_test(
         )
     random = generator(random_state)
     check_devices(probs=probs, features=features)
+    check_row_order(probs=probs, labels=labels, features=features)
     rows = read_units(probs, labels, options)
     judged, kept = _judged(rows, level), rows.kept
     columns = read_features(features, rows.shape)

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from functools import partial
 
 import lightgbm
 import numpy as np
@@ -259,3 +260,33 @@ def test_scores_on_a_gpu_stay_there(fitted):
         scores, labels, features, _ = patients(3000, 3)
         again = fit(torch.tensor(scores).to("cuda"), torch.tensor(labels).to("cuda"), features)
     np.testing.assert_allclose(again.predict_proba(logits, features=table), expected, rtol=1e-6)
+
+
+def test_a_table_in_another_order_than_the_scores_is_refused(fitted):
+    calibrator, logits, table, expected = fitted
+    scores, labels = pd.DataFrame(logits), pd.Series(logits.argmax(1))
+    for features in table[::-1], {**table, "age": table.age[::-1]}:
+        for call in [
+            partial(calibrator.predict_proba, scores),
+            partial(fastcal.calibrate, logits, labels, from_logits=True),
+            partial(fastcal.report, logits, labels, from_logits=True),
+            partial(fastcal.metrics.multicalibration_test, logits, labels, from_logits=True),
+            partial(fastcal.Report.from_confidence, [0.5] * 200, labels == 0),
+        ]:
+            with pytest.raises(ValueError, match="index in the same order"):
+                call(features=features)
+    # Another index altogether says nothing of the order.
+    found = calibrator.predict_proba(scores, features=table.set_axis(range(399, 199, -1)))
+    assert found == pytest.approx(expected)
+
+
+def test_empty_columns_bytes_and_a_name_that_is_an_attribute():
+    logits, labels, table, _ = patients(3000)
+    table = table.rename(columns={"noise": "column_names"})
+    calibrator = fit(logits, labels, table.assign(note=None, site=table.site.str.encode("utf8")))
+    assert calibrator.n_rounds_
+    expected = calibrator.predict_proba(logits, features=table.assign(note=None))
+    for note in "seen", 3.5:
+        found = calibrator.predict_proba(logits, features=table.assign(note=note))
+        assert np.array_equal(found, expected)
+    assert calibrator.encode(table.assign(note=None))[:, 0].std() > 0

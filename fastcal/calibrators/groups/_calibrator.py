@@ -22,6 +22,7 @@ from fastcal._core import (
     Seed,
     check_flag,
     check_integer,
+    check_row_order,
     counted,
     generator,
     listing,
@@ -117,6 +118,7 @@ class Multicalibration(Calibrator, name="multicalibration"):
         """
         if features is None:
             raise TypeError(_NO_FEATURES)
+        check_row_order(scores=scores, labels=labels, features=features)
         check_integer("max_rounds", self.max_rounds, 0)
         check_integer("cv", self.cv, 2)
         if isinstance(self.method, Calibrator) and not self.method._is_method:
@@ -339,6 +341,7 @@ class _WithFeatures(Calibrator):
     def _predict(
         self, scores: Data, log: bool = False, then: Callable[[Tensor], Tensor] | None = None
     ) -> tuple[Tensor, torch.device | None]:
+        check_row_order(scores=scores, features=self.features)
         fitted = self.fitted
         answers, device = fitted.calibrator_._predict(scores, log or bool(fitted.n_rounds_))
         table = encode_like(self.features, (*answers.shape[:-1],), fitted._layouts_, fitted._used())

@@ -23,7 +23,8 @@ def layout_of(column: Column, counts: Array) -> Layout:
     common = common[sizes[common] >= _LEAST_ROWS]
     return {
         "name": column.name,
-        "kind": column.kind,
+        # A column without a value shows no kind, and as a category it will accept any.
+        "kind": "category" if is_missing.all() else column.kind,
         "categories": [column.categories[code] for code in common],
         "has_missing": bool(counts[is_missing].any()),
         "has_rare": bool(len(common) < np.count_nonzero(sizes)),
