@@ -52,7 +52,7 @@ def _spreads_differ(moments: Array, shifts: Array) -> bool:
     totals = lumps.sum(0)
     centres = offsets + ratio((moments[1] - lumps * offsets).sum(0), totals)
     second, fourth = (
-        sum(math.comb(n, k) * moments[k] * (-centres) ** (n - k) for k in range(n + 1))
+        np.sum([math.comb(n, k) * moments[k] * (-centres) ** (n - k) for k in range(n + 1)], 0)
         for n in (2, 4)
     )
     known, square = ratio(lumps.prod(0), totals), ratio(second.sum(0), totals) ** 2
