@@ -154,10 +154,10 @@ class _Plan:
             new = fastcal.estimate_prior(probs, old)
         else:
             new = self._shares("--prior", options.prior)
-        changes = [
-            f"{c}: {x:.3g} to {y:.3g}" for c, x, y in zip(self.classes, old, new, strict=True)
-        ]
-        options.notes.append(f"Class shares: {listing(changes, 10)}")
+        shown = np.sort(np.argsort(-np.abs(new - old))[:10])
+        changes = (f"{listing([self.classes[c]])} {old[c]:.3g} to {new[c]:.3g}" for c in shown)
+        which = "" if len(shown) == len(old) else " that change most"
+        options.notes.append(f"Class shares{which}: {', '.join(changes)}")
         self.prior = old, new
 
     def calibrate(self, table: Table, calibrator: Any, keeps_lists: bool) -> dict[str, Array]:

@@ -213,10 +213,11 @@ def _advice(found: Found, verdict: str) -> list[str]:
     repair = found["repair"]
     if repair is None:
         return []
+    # The features were not cross-validated, and may gain far more.
+    without = " without the features" if found.get("segments") else ""
     if not repair["helps"]:
         if calls_for_repair(found):
             return ["Calibrating mends the rate, though cross-validation cannot show the gain."]
-        without = " without the features" if found.get("segments") else ""
         return [f"Calibrating{without} shows no clear gain in cross-validation."]
     key = repair["score"]
     score = {"brier": "Brier score", "nll": "NLL"}[key]
@@ -225,9 +226,8 @@ def _advice(found: Found, verdict: str) -> list[str]:
     opening = "Even so, calibrating may" if verdict == "undetected" else "Calibrating would"
     if old is None:  # A report on the confidence alone shows no NLL.
         return [f"{opening} help, by cross-validation."]
-    return [
-        f"{opening} help: in cross-validation it takes {percent(1 - new / old)} off the {score}."
-    ]
+    gain = percent(1 - new / old)
+    return [f"{opening} help: in cross-validation{without} it takes {gain} off the {score}."]
 
 
 def verdict(found: Found, if_counts: dict[str, str] | None = None) -> dict[str, str]:
