@@ -48,7 +48,14 @@ from fastcal._core._feature_table import Column, Features, raw_columns, read_col
 from fastcal._core._last_layer import LastLayer
 from fastcal._core._migrations import UNKNOWN, accumulator_state, register_pickled_modules
 from fastcal._core._multilabel import Multilabel, check_entries, read_class_scores, read_multilabel
-from fastcal._core._predictions import BINNED_LEVELS, Pairs, Predictions, row_slices, two_columns
+from fastcal._core._predictions import (
+    BINNED_LEVELS,
+    Pairs,
+    Predictions,
+    bounded,
+    row_slices,
+    two_columns,
+)
 from fastcal._core._progress import LateProgress, progress_bar
 from fastcal._core._reading import (
     MOST_COUNTED,

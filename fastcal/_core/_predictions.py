@@ -44,10 +44,16 @@ def row_slices(rows: int, width: float, on_cpu: bool = True) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
+def bounded(values: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
+    """Clamps, but keeps the gradient on a bound, which ``clamp`` drops from torch 2.14 on."""
+    clamped = values.clamp(low, high)
+    return values.where(clamped == values, clamped)
+
+
 def two_columns(vector: Tensor, from_logits: bool) -> Tensor:
     """Turns a vector of P(class 1), or of its logit, into rows of two scores."""
     if from_logits:  # This equals (0, z) up to a shift, and also takes an infinite z.
-        return torch.stack([-vector.relu(), vector.clamp(max=0)], -1)
+        return torch.stack([-vector.relu(), bounded(vector, high=0)], -1)
     return torch.stack([1 - vector, vector], -1)
 
 

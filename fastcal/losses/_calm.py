@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fastcal._core import check_number
+from fastcal._core import bounded, check_number
 from fastcal.losses._local import Local
 from fastcal.losses._log_space import log_complements
 from fastcal.losses._probabilities import checked_pair, checked_probs, safe_log
@@ -95,7 +95,7 @@ class FocalLoss(Local):
     def _log_slopes(self, log_probs: Tensor) -> Tensor:
         # -l' = (1 - q)^gamma (1 + gamma r) / q, where r = -q ln q / (1 - q) is 0 / 0 at q = 1.
         near_one = log_probs > -1e-3
-        near, far = log_probs.clamp(min=-1e-3), log_probs.clamp(max=-1e-3)
+        near, far = bounded(log_probs, -1e-3), bounded(log_probs, high=-1e-3)
         ratio = torch.where(near_one, 1 + near / 2 + near**2 / 12, far * far.exp() / far.expm1())
         return self.gamma * log_complements(log_probs) + (self.gamma * ratio).log1p() - log_probs
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from fastcal._core import bounded
 from fastcal.losses._log_space import pick
 
 _SERIES_FROM = 50.0
@@ -27,7 +28,7 @@ def entropy(concentrations: Tensor) -> Tensor:
 
 
 def _gamma_entropy(shape: Tensor) -> Tensor:
-    small, large = shape.clamp(max=_SERIES_FROM), shape.clamp(min=_SERIES_FROM)
+    small, large = bounded(shape, high=_SERIES_FROM), bounded(shape, _SERIES_FROM)
     direct = small + small.lgamma() + (1 - small) * small.digamma()
     series = torch.zeros_like(large)
     for coefficient in _SERIES:

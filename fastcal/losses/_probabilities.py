@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fastcal._core import check_same_device, computable
+from fastcal._core import bounded, check_same_device, computable
 from fastcal.ops import check_probabilities, classes_last, is_readable
 from fastcal.reference import not_probabilities
 
@@ -21,7 +21,7 @@ def checked_probs(
     bad = not_probabilities(probs)
     if is_readable(bad) and bad.any():
         check_probabilities(name, probs, advice, True)
-    return probs.clamp(min=0) / probs.sum(-1).masked_fill(bad, math.nan).unsqueeze(-1)
+    return bounded(probs, 0) / probs.sum(-1).masked_fill(bad, math.nan).unsqueeze(-1)
 
 
 def checked_pair(true_probs: Tensor, probs: Tensor, class_dim: int | None) -> list[Tensor]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from fastcal._core import bounded
 from fastcal.losses import EvidentialLoss, Loss
 from fastcal.nn._head import Head
 from fastcal.nn._natural_posterior import NaturalPosteriorHead
@@ -129,7 +130,7 @@ def _soft_floor(log_probs: Tensor, classes: int) -> Tensor:
     """
     floor = math.log(1e-5 / classes)
     depth = (floor - log_probs).relu()
-    return (log_probs.clamp(min=floor) - (4 * depth).log1p() / 4).log_softmax(-1)
+    return (bounded(log_probs, floor) - (4 * depth).log1p() / 4).log_softmax(-1)
 
 
 def _default_objective(head: Head) -> str:

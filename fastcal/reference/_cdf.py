@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from fastcal._core import bounded
 from fastcal.reference._families import FAMILIES
 
 
@@ -52,7 +53,7 @@ def head_params(family: str, raw: Tensor) -> list[Tensor]:
     spec = FAMILIES[family]
     blocks = raw.unflatten(-1, (len(spec.params), -1)).unbind(-2)
     return [
-        block.clamp(*spec.raw_bounds).exp() if positive else block
+        bounded(block, *spec.raw_bounds).exp() if positive else block
         for block, positive in zip(blocks, spec.positive, strict=True)
     ]
 

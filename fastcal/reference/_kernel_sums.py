@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastcal._core import class_axis
+from fastcal._core import bounded, class_axis
 
 MMCE_FLOOR = 1e-10  # It keeps the root's gradient finite.
 
@@ -88,7 +88,7 @@ def top_label_pairs(
     rows, counted, valid = _counted_rows(probs, labels, ignore_index)
     predicted = rows.argmax(1)
     confidence = rows.gather(1, predicted[:, None])[:, 0]
-    return widest(confidence).clamp(0, 1), predicted == labels, counted, valid
+    return bounded(widest(confidence), 0, 1), predicted == labels, counted, valid
 
 
 def smmd_loss(
