@@ -1,5 +1,6 @@
 """fastcal compare, which reads two models' predictions of the same rows."""
 
+import functools
 import json
 import shlex
 import warnings
@@ -70,13 +71,14 @@ def compare(options: Namespace) -> str:
     metrics, found = fastcal.metrics, {}
     seeded = {"random_state": options.seed, **a.extras}
     differences = metrics.compare(*values, a.indices, from_logits=flags, **seeded)
-    each = [
-        metrics.evaluate(scores, a.indices, from_logits=flag, **a.extras)
-        for scores, flag in zip(values, flags, strict=True)
-    ]
+    debiased_ece = functools.partial(metrics.ece, norm="l2", debiased=True)
     lines = [f"{'':12} {'A':>9} {'B':>9} {'B - A':>10}  95% interval"]
     for name, (change, low, high) in differences.items():
-        first, second = each[0][name], each[1][name]
+        metric = debiased_ece if name == "debiased_ece" else getattr(metrics, name)
+        first, second = (
+            metric(scores, a.indices, from_logits=flag, **a.extras)
+            for scores, flag in zip(values, flags, strict=True)
+        )
         found[name] = {"a": first, "b": second, "difference": change, "low": low, "high": high}
         interval = f"{low:+.3g} to {high:+.3g}"
         figures = f"{first:#9.4g} {second:#9.4g} {change:+10.3g}  {interval:22}"
